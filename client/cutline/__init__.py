@@ -1,0 +1,1 @@
+"""Cutline: a distributed SQL engine."""

@@ -1,0 +1,1 @@
+"""What the scheduler, the executors and the client share."""

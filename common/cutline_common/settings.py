@@ -1,0 +1,31 @@
+"""The settings of a connection. A job keeps those that it was submitted with."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+MIB = 1 << 20
+
+
+def _setting(default: Any, meaning: str) -> Any:
+    return field(default=default, metadata={"meaning": meaning})
+
+
+@dataclass(frozen=True)
+class Settings:
+    partitions: int = _setting(
+        0, "Partitions of every exchange. 0 sizes them from measured data, and may run a small query as one task."
+    )
+    split_bytes: int = _setting(
+        0, "Scan bytes per task. 1 gives each row group its own task. 0 shares each scan among the cluster's slots."
+    )
+    broadcast_bytes: int = _setting(
+        64 * MIB, "Largest join side to copy to every task. 0 turns broadcast off wherever a shuffle can do the job."
+    )
+    key_filter_bytes: int = _setting(
+        32 * MIB, "Largest set of join keys that filters the other side ahead of its shuffle. 0 turns that off."
+    )
+    scatter_bytes: int = _setting(16 * MIB, "Bytes that a hash exchange gathers before it scatters them to buckets.")
+    large_serial_rows: int = _setting(1_000_000, "A stage that cannot be split and reads more rows than this is large.")
+    refuse_large_serial: bool = _setting(False, "Make a large serial stage an error instead of a warning.")
+    timeout_seconds: float = _setting(0.0, "Cancel a job that runs for longer than this. 0 is no limit.")
+    timezone: str = _setting("UTC", "As in DuckDB. Executors use the connection's, never their own.")

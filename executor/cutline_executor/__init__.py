@@ -1,0 +1,1 @@
+"""The executor: runs tasks and serves their output."""

@@ -1,0 +1,47 @@
+"""What the parts of a running task share: its DuckDB connection, its budget and its counters."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import duckdb
+import pyarrow as pa
+
+from cutline_common.errors import ErrorKind, QueryError
+from cutline_common.records import Column, empty_relation
+from cutline_common.tasks import Task
+
+
+@dataclass
+class TaskContext:
+    task: Task
+    # For operators and readers. The stage's fragment has another, since it may be pulling rows from them.
+    connection: duckdb.DuckDBPyConnection
+    memory: int  # Bytes that the task may hold outside DuckDB.
+    cancelled: threading.Event
+    rows_in: int = 0
+    rows_borrowed: int = 0
+    bytes_in: int = 0
+    bytes_spilled: int = 0
+    rejects: bytes = b""
+    phases: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+    def check_cancelled(self) -> None:
+        if self.cancelled.is_set():
+            raise QueryError("The task was cancelled", ErrorKind.CANCELLED)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """Count the time spent inside, less that of the phases within it. Do not yield from inside."""
+        self.check_cancelled()
+        started = time.perf_counter() - sum(self.phases.values())
+        try:
+            yield
+        finally:
+            self.phases[name] += time.perf_counter() - sum(self.phases.values()) - started
+
+    def arrow_schema(self, columns: tuple[Column, ...]) -> pa.Schema:
+        return self.connection.execute(empty_relation(columns)).to_arrow_table().schema

@@ -1,0 +1,1 @@
+"""The scheduler: plans statements, runs their jobs and answers clients."""

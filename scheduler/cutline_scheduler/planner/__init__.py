@@ -1,0 +1,1 @@
+"""From a SQL query to the stages that answer it."""

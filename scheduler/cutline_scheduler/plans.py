@@ -1,0 +1,52 @@
+"""What passes between the planner and a running job."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import pyarrow as pa
+
+from cutline_common.program import Stage
+from cutline_common.scans import Split
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The cluster, as far as sizing cares."""
+
+    slots: int
+    slot_memory: int  # Of the smallest slot, in bytes.
+
+
+@dataclass(frozen=True)
+class PlannedStage:
+    stage: Stage
+    splits: Mapping[str, tuple[Split, ...]] = field(default_factory=dict)  # By input name: a task for each.
+    splittable: frozenset[str] = frozenset()  # Hash inputs whose hot buckets may be shared among tasks.
+    serial_reason: str | None = None
+    # Whether a second attempt, given the same input, gives the same rows in the same order.
+    repeatable: bool = True
+
+
+@dataclass(frozen=True)
+class Measure:
+    """The real size of a stage's output."""
+
+    rows: int
+    bytes_out: int
+    hot: bool = False  # One hash fills more than a share.
+
+
+@dataclass(frozen=True)
+class Step:
+    stages: tuple[PlannedStage, ...]  # New ones, each after those that it reads.
+    awaits: frozenset[int]  # Plan on when any of these has ended. If none, the last stage is the result.
+
+
+class Plan(Protocol):
+    """A query that is cut into stages as the sizes of earlier stages become known."""
+
+    schema: pa.Schema  # The result's. Its stage has the same types under the planner's names.
+
+    def advance(self, measures: Mapping[int, Measure], capacity: Capacity) -> Step:
+        """Plan as far as these measures allow. This calls DuckDB, so keep it off the event loop."""
