@@ -1,0 +1,116 @@
+"""What SQL may read and write, and DuckDB instances that keep to it."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cutline_common.errors import QueryError
+
+if TYPE_CHECKING:
+    import duckdb
+    from fsspec import AbstractFileSystem
+
+OBJECT_STORE = "s3://"
+PRIVATE_MARK = ".cutline-private"
+SESSION_SETTINGS = ["TimeZone", "Calendar", "default_order", "default_null_order", "search_path", "schema"]
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def make_private(folder: Path) -> None:
+    """Put a state or work folder out of SQL's reach, on every node that can see it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / PRIVATE_MARK).touch()
+
+
+@dataclass(frozen=True)
+class Storage:
+    data: tuple[str, ...] = ()  # Folders and URLs. A relative path starts at the first.
+    unrestricted: bool = False
+
+    def __post_init__(self) -> None:
+        roots = tuple(root.rstrip("/") if is_url(root) else os.path.abspath(root) for root in self.data)
+        object.__setattr__(self, "data", roots)
+
+    @classmethod
+    def local(cls) -> "Storage":
+        return cls(unrestricted=True)
+
+    def enter(self) -> None:
+        """Work in the first data folder, since DuckDB starts a relative path at the process's own."""
+        if self.data and os.path.isdir(self.data[0]):
+            os.chdir(self.data[0])
+
+    def absolute(self, path: str) -> str:
+        path = os.path.expanduser(path.removeprefix("file://"))
+        if is_url(path) or os.path.isabs(path):
+            return path
+        return f"{self.data[0] if self.data else os.getcwd()}/{path.removeprefix('./')}"
+
+    def check(self, path: str) -> str:
+        """The absolute form of a path that SQL may touch, whether or not it exists. Any other is refused."""
+        absolute = self.absolute(path)
+        if is_url(absolute) and not absolute.startswith(OBJECT_STORE):
+            raise QueryError(f"Cannot access {path}: only local paths and {OBJECT_STORE} URLs are supported")
+        if self.unrestricted:
+            return absolute
+        real = _real(absolute)
+        if not any(f"{real}/".startswith(f"{_real(root).rstrip('/')}/") for root in self.data):
+            allowed = ", ".join(self.data) or "none was given"
+            raise QueryError(f"Cannot access {path}: it is outside the cluster's --data ({allowed})")
+        if not is_url(real) and any((folder / PRIVATE_MARK).exists() for folder in (Path(real), *Path(real).parents)):
+            raise QueryError(f"Cannot access {path}: it is in a state or work folder of the cluster")
+        return absolute
+
+    def filesystem(self, path: str) -> "tuple[AbstractFileSystem, str]":
+        """The fsspec filesystem that holds a path, and the checked, absolute path."""
+        path = self.check(path)
+        if is_url(path):
+            from cutline_common.object_store import s3
+
+            return s3(), path
+        from fsspec.implementations.local import LocalFileSystem
+
+        return LocalFileSystem(), path
+
+    def problems(self) -> list[str]:
+        """Why this process cannot see the data, if it cannot."""
+        problems = []
+        for root in self.data:
+            try:
+                if is_url(root):
+                    from cutline_common.object_store import probe
+
+                    probe(self.check(root))
+                else:
+                    os.scandir(root).close()
+            except (OSError, QueryError) as error:
+                problems.append(f"Cannot read --data {root}: {getattr(error, 'strerror', None) or error}")
+        return problems
+
+    def open_duckdb(
+        self,
+        *,
+        threads: int,
+        memory: int | None = None,
+        temp_dir: Path | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> "duckdb.DuckDBPyConnection":
+        """A new in-memory instance, locked but for `SESSION_SETTINGS`. Without `temp_dir` it never spills."""
+        from cutline_common.sandbox import open_sandboxed
+
+        settings = {"threads": threads, "temp_directory": str(temp_dir or ""), **(config or {})}
+        if memory is not None:
+            settings["memory_limit"] = f"{memory}B"
+        return open_sandboxed(self, settings)
+
+
+def _real(path: str) -> str:
+    if not is_url(path):
+        return os.path.realpath(path)
+    # Some servers and proxies resolve dots in a key, so such a key lies nowhere for sure.
+    return "" if ".." in path.split("/") else path
