@@ -3,8 +3,11 @@ BIN := .venv/bin
 # The folder that holds tpch/ and tpcds/ queries. Without it, what needs them is skipped.
 QUERIES ?=
 QUERIES_FLAG := $(if $(QUERIES),--queries "$(QUERIES)")
+STUBS := cutline_common/proto
+protoc = $(BIN)/python -m grpc_tools.protoc -I$(STUBS)=proto --python_out=$(1) --grpc_python_out=$(1) \
+	--plugin=$(BIN)/protoc-gen-mypy --mypy_out=quiet:$(1) proto/*.proto
 
-.PHONY: demo test lint
+.PHONY: demo test lint stubs simulate
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -22,3 +25,11 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	@fresh=$$(mktemp -d) && $(call protoc,$$fresh) && diff -r -x __init__.py -x __pycache__ $$fresh/$(STUBS) common/$(STUBS); \
+		status=$$?; rm -r $$fresh; [ $$status = 0 ] || { echo "The stubs are stale: run make stubs"; exit 1; }
+
+stubs: .venv/installed
+	$(call protoc,common)
+
+simulate: .venv/installed
+	$(BIN)/python -m tests.scheduler.simulation 0 10000
