@@ -1,11 +1,171 @@
-"""What a task needs to compute windows over one range."""
+"""What a task needs to compute windows over one range.
 
-from cutline_common.records import Record
+The range's key is the partition key, then the order key. Arguments are columns of the shuffle, and FILTER has
+been folded into them where a kernel does the work.
+"""
+
+from enum import StrEnum
+
+from cutline_common.records import Column, Record
+
+# Columns that the executor adds for the SQL of a `Delegated` or `Merged` call.
+ROW = "window_row"
+PARTITION = "window_partition"
+PEERS = "window_peers"
+STATE = "window_state"
+
+# A summary has a row for each call and side that other ranges depend on.
+SUMMARY_COLUMNS = (
+    Column("summary_range", "INTEGER"),
+    Column("summary_call", "VARCHAR"),
+    Column("summary_before", "BOOLEAN"),  # Whether this is for the ranges that have these rows before them.
+    Column("summary_spans", "BOOLEAN"),  # Whether the partition goes on beyond the far end of the range.
+    Column("summary_state", "BLOB"),
+)
+
+
+class Steps(Record, frozen=True):
+    """A frame edge this many rows or peer groups after the current one. Before it is negative."""
+
+    count: int
+    groups: bool = False
+
+
+class Distance(Record, frozen=True):
+    """A RANGE offset greater than zero."""
+
+    sql: str
+    following: bool
+    amount: str  # A decimal number. Of an interval, its microseconds.
+    interval: bool = False
+    months: int = 0  # These two are the parts of an interval whose length depends on the calendar.
+    days: int = 0
+
+
+Edge = Steps | Distance | None  # None is unbounded.
+
+
+class Exclude(StrEnum):
+    NOTHING = "NO OTHERS"
+    ROW = "CURRENT ROW"
+    GROUP = "GROUP"
+    TIES = "TIES"
+
+
+class Frame(Record, frozen=True):
+    start: Edge = None
+    end: Edge = None
+    exclude: Exclude = Exclude.NOTHING
+
+    def unbounded(self, before: bool) -> bool:
+        return (self.start if before else self.end) is None
+
+    @property
+    def needs_peers(self) -> bool:
+        by_peers = any(isinstance(edge, Distance) or (edge and edge.groups) for edge in (self.start, self.end))
+        return by_peers or self.exclude in (Exclude.GROUP, Exclude.TIES)
+
+
+class Rank(Record, frozen=True):
+    """row_number, rank, dense_rank, percent_rank, cume_dist or ntile."""
+
+    name: str
+    function: str
+    buckets: int = 0
+
+
+class Total(Record, frozen=True):
+    """count, sum or avg. Without a value, count(*)."""
+
+    name: str
+    frame: Frame
+    function: str
+    value: str | None
+
+
+class Extreme(Record, frozen=True):
+    """min or max."""
+
+    name: str
+    frame: Frame
+    greatest: bool
+    value: str
+
+
+class Pick(Record, frozen=True):
+    """The nth value from one end of the frame. first_value, last_value, nth_value, lag and lead all come to this."""
+
+    name: str
+    frame: Frame
+    value: str
+    nth: int = 1
+    from_end: bool = False
+    ignore_nulls: bool = False
+    default: str | None = None
+
+
+class Delegated(Record, frozen=True):
+    """Any function over a bounded frame, as a whole window expression for DuckDB."""
+
+    name: str
+    frame: Frame
+    sql: str
+    reads: tuple[str, ...]
+
+
+class Merged(Record, frozen=True):
+    """An aggregate over an unbounded frame, as DuckDB's states merged in order."""
+
+    name: str
+    frame: Frame
+    partial: str  # Aggregates `reads` to a state that survives Arrow.
+    reads: tuple[str, ...]
+    restore: str  # Makes STATE, as it comes from Arrow, fit for `combine`.
+    combine: str  # The name of the aggregate that makes one state of many.
+    finish: str  # The answer, from a combined STATE.
+
+
+Framed = Total | Extreme | Pick | Delegated | Merged
+Call = Rank | Framed
 
 
 class Windows(Record, frozen=True):
-    """Window functions that share their keys."""
+    """Window functions that share their keys. Each adds the column of its `name`."""
+
+    partition_columns: int
+    calls: tuple[Call, ...]
+    summary: str | None = None  # The input that holds every range's summary, if any call is `summarised`.
 
 
 class WindowSummary(Record, frozen=True):
-    """What other ranges need to know of this one."""
+    """What other ranges need to know of this one, as SUMMARY_COLUMNS."""
+
+    partition_columns: int
+    calls: tuple[Call, ...]
+
+
+def arguments(call: Call) -> tuple[str, ...]:
+    match call:
+        case Rank():
+            return ()
+        case Delegated() | Merged():
+            return call.reads
+        case Pick(default=str(default)):
+            return (call.value, default)
+        case _:
+            return (call.value,) if call.value else ()
+
+
+def needs_peers(call: Call) -> bool:
+    return call.function not in ("row_number", "ntile") if isinstance(call, Rank) else call.frame.needs_peers
+
+
+def summarised(call: Call, before: bool) -> bool:
+    """Whether the call needs to know more of the rows on this side than counting them or borrowing a few can tell."""
+    match call:
+        case Rank():
+            return before and call.function == "dense_rank"
+        case Total(value=None) | Pick(ignore_nulls=False):
+            return False
+        case _:
+            return call.frame.unbounded(before)
