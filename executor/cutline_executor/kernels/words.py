@@ -1,0 +1,42 @@
+"""What kernels need of raw bytes: bits, unaligned words, and copies with no slice in between."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+@njit(inline="always")
+def bit(bitmap: np.ndarray, index: int) -> int:
+    return (bitmap[np.uint64(index >> 3)] >> (index & 7)) & 1
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+
+
+@intrinsic
+def load_word(_: Any, data: Any, at: Any) -> Any:
+    """The eight bytes from `data[at]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, data, values[0], values[1])
+        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+    return types.uint64(data, types.int64), generate
+
+
+@intrinsic
+def copy_bytes(_: Any, target: Any, to: Any, source: Any, at: Any, count: Any) -> Any:
+    """`target[to : to + count] = source[at : at + count]`"""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        to_address = _address(context, builder, target, values[0], values[1])
+        from_address = _address(context, builder, source, values[2], values[3])
+        cgutils.raw_memcpy(builder, to_address, from_address, values[4], 1)
+        return context.get_dummy_value()
+
+    return types.void(target, types.int64, source, types.int64, types.int64), generate
