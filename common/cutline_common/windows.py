@@ -6,7 +6,7 @@ been folded into them where a kernel does the work.
 
 from enum import StrEnum
 
-from cutline_common.records import Column, Record
+from cutline_common.records import Record
 
 # Columns that the executor adds for the SQL of a `Delegated` or `Merged` call.
 ROW = "window_row"
@@ -14,21 +14,16 @@ PARTITION = "window_partition"
 PEERS = "window_peers"
 STATE = "window_state"
 
-# A summary has a row for each call and side that other ranges depend on.
-SUMMARY_COLUMNS = (
-    Column("summary_range", "INTEGER"),
-    Column("summary_call", "VARCHAR"),
-    Column("summary_before", "BOOLEAN"),  # Whether this is for the ranges that have these rows before them.
-    Column("summary_spans", "BOOLEAN"),  # Whether the partition goes on beyond the far end of the range.
-    Column("summary_state", "BLOB"),
-)
-
 
 class Steps(Record, frozen=True):
     """A frame edge this many rows or peer groups after the current one. Before it is negative."""
 
     count: int
     groups: bool = False
+
+    def beyond(self, before: bool, end: bool) -> int:
+        """How many steps past a cut the edge may lie. It lies between rows: the end of a frame is after its last."""
+        return -(self.count + end) if before else self.count + end - 1
 
 
 class Distance(Record, frozen=True):
@@ -59,6 +54,14 @@ class Frame(Record, frozen=True):
 
     def unbounded(self, before: bool) -> bool:
         return (self.start if before else self.end) is None
+
+    def reaches(self, before: bool) -> bool:
+        """Whether a bounded edge may lie beyond a cut on this side."""
+        return any(
+            edge.following != before if isinstance(edge, Distance) else edge.beyond(before, end) > 0
+            for edge, end in ((self.start, False), (self.end, True))
+            if edge is not None
+        )
 
     @property
     def needs_peers(self) -> bool:
@@ -138,7 +141,7 @@ class Windows(Record, frozen=True):
 
 
 class WindowSummary(Record, frozen=True):
-    """What other ranges need to know of this one, as SUMMARY_COLUMNS."""
+    """What other ranges need to know of this one, as one BLOB."""
 
     partition_columns: int
     calls: tuple[Call, ...]

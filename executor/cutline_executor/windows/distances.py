@@ -1,0 +1,156 @@
+"""RANGE offsets: how far they widen a cut, and where they put each row's frame edge."""
+
+import math
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cutline_common.ordering import SortField
+from cutline_common.records import Column
+from cutline_common.windows import Distance
+from cutline_executor.kernels.frames import locate
+from cutline_executor.windows import numbers
+from cutline_executor.windows.numbers import INT64, Presence
+from cutline_executor.windows.relations import query
+from cutline_executor.windows.workspace import Workspace
+
+DAY = 86_400_000_000  # In microseconds.
+UNITS_PER_MICROSECOND = {"s": Fraction(1, 10**6), "ms": Fraction(1, 1000), "us": Fraction(1), "ns": Fraction(1000)}
+
+
+def widened(key: pa.Array, distance: Distance, field: SortField) -> pa.Array:
+    """The one value of `key`, moved by at least the distance. It stops at the limits of its type."""
+    sign = 1 if distance.following != field.descending else -1
+    if pa.types.is_floating(key.type):
+        return numbers.build(_moved_floats(numbers.stored(key), distance, sign), key.type)
+    # A month has at most 31 days, and a time zone has moved by as much as a day.
+    slack = (31 * distance.months + distance.days + 2) * DAY if distance.months or distance.days else 0
+    moved = numbers.unpack(key)[0] + sign * math.ceil(_units(key.type, distance, slack))
+    bits = key.type.bit_width
+    least, greatest = (0, 2**bits - 1) if pa.types.is_unsigned_integer(key.type) else _signed_limits(bits)
+    return numbers.pack([min(max(moved, least), greatest)], key.type)
+
+
+def _signed_limits(bits: int) -> tuple[int, int]:
+    return -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
+
+
+def _moved_floats(values: np.ndarray, distance: Distance, sign: int) -> np.ndarray:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return values + values.dtype.type(sign * float(distance.amount))
+
+
+def _units(type_: pa.DataType, distance: Distance, slack: int = 0) -> Fraction:
+    """The distance in the integers that this type stores."""
+    amount = Fraction(distance.amount) + slack
+    if pa.types.is_decimal(type_):
+        return amount * 10 ** int(type_.scale)
+    if pa.types.is_timestamp(type_):
+        return amount * UNITS_PER_MICROSECOND[type_.unit]
+    return amount / DAY if distance.interval else amount
+
+
+class OrderKey:
+    """The order key of a sheet, for finding the rows at a distance from each of its own."""
+
+    def __init__(self, values: pa.Array, column: Column, field: SortField, own: slice, workspace: Workspace) -> None:
+        self._values, self._column, self._field, self._own, self._workspace = values, column, field, own, workspace
+        self._presence = Presence(values, workspace)
+        self._shifts: dict[tuple[Distance, bool], int | None] = {}
+        self._cast: dict[pa.DataType, pa.Array] = {}
+
+    def edge(self, distance: Distance, end: bool, rows: slice, partitions: np.ndarray) -> np.ndarray:
+        """The frame's first row, or its stop, for each of these rows."""
+        first, stop = self._spans(end, rows, partitions[1], partitions[2])
+        if pa.types.is_floating(self._values.type):
+            sign = 1 if distance.following != self._field.descending else -1
+            targets = self._float_codes(_moved_floats(numbers.stored(self._values[rows]), distance, sign))
+        elif (shift := self._shift(distance, end)) is not None:
+            targets = self._codes[rows] + shift
+        else:
+            return self._search(distance, end, rows, first, stop)
+        return locate(self._codes, targets, first, stop, after=end)
+
+    def _spans(self, end: bool, rows: slice, first: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where to look: among the partition's values, or for a NULL, at the one edge of its peers."""
+        if not self._values.null_count:
+            return first, stop
+        values = self._presence.between(first, stop)
+        if self._field.nulls_first:
+            first, nulls = stop - values, (stop - values if end else first)
+        else:
+            stop, nulls = first + values, (stop if end else first + values)
+        valid = numbers.validity(self._values[rows])
+        return np.where(valid, first, nulls), np.where(valid, stop, nulls)
+
+    def _float_codes(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            codes = numbers.float_codes(values + 0.0)  # Adding zero makes -0.0 equal to it.
+        return ~codes if self._field.descending else codes
+
+    @cached_property
+    def _integers(self) -> np.ndarray | None:
+        return numbers.integers(self._values, self._workspace)
+
+    @cached_property
+    def _codes(self) -> np.ndarray:
+        """Integers that ascend in the sort order."""
+        if pa.types.is_floating(self._values.type):
+            floats = numbers.stored(self._values)
+            return self._workspace.fill(len(floats), np.int64, lambda rows: self._float_codes(floats[rows]))
+        integers = self._integers
+        assert integers is not None
+        if self._field.descending:
+            return self._workspace.fill(len(integers), np.int64, lambda rows: ~integers[rows])
+        return integers
+
+    def _shift(self, distance: Distance, end: bool) -> int | None:
+        if (distance, end) not in self._shifts:
+            self._shifts[distance, end] = self._find_shift(distance, end)
+        return self._shifts[distance, end]
+
+    def _find_shift(self, distance: Distance, end: bool) -> int | None:
+        """What to add to a code, if 64-bit addition does what DuckDB does."""
+        if distance.months or distance.days or self._integers is None:
+            return None
+        type_ = self._values.type
+        units = _units(type_, distance) * (1 if distance.following else -1)
+        shift = math.floor(units) if end else math.ceil(units)
+        extremes = pc.min_max(self._values[self._own])
+        if not extremes["min"].is_valid:
+            return 0
+        ends = pa.concat_arrays([pa.repeat(extremes[name], 1) for name in ("min", "max")])
+        size = max(map(abs, numbers.unpack(ends)))
+        infinite = pa.types.is_temporal(type_) and size >= _signed_limits(type_.bit_width)[1]
+        if infinite or size + abs(shift) >= INT64.max:
+            return None
+        self._moved(ends, distance)  # If any key overflows, one of these does, and DuckDB raises its own error.
+        return shift
+
+    def _moved(self, keys: pa.Array, distance: Distance) -> pa.Array:
+        operator = "+" if distance.following != self._field.descending else "-"
+        return self._evaluate(f"{self._column.name} {operator} {distance.sql}", keys)
+
+    def _evaluate(self, expression: str, keys: pa.Array) -> pa.Array:
+        answer = query(self._workspace, f"SELECT {expression} FROM sheet", {self._column: keys})
+        return self._workspace.concat(answer.column(0).chunks)
+
+    def _search(self, distance: Distance, end: bool, rows: slice, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        """For calendars, infinite times and keys beyond 64 bits. Targets need not ascend: months differ in length."""
+        targets = self._moved(self._values[rows], distance)
+        if targets.type not in self._cast:
+            zero = f"({distance.sql} - {distance.sql})"
+            self._cast[targets.type] = self._evaluate(f"{self._column.name} + {zero}", self._values)
+        keys = self._cast[targets.type]
+        low, high = first.copy(), stop.copy()
+        passes = pc.greater if self._field.descending else pc.less
+        passes_or_equal = pc.greater_equal if self._field.descending else pc.less_equal
+        while (open_ := low < high).any():
+            middle = np.minimum((low + high) // 2, len(keys) - 1)
+            passed = (passes_or_equal if end else passes)(keys.take(numbers.build(middle, pa.int64())), targets)
+            right = numbers.stored(passed)
+            low, high = np.where(open_ & right, middle + 1, low), np.where(open_ & ~right, middle, high)
+        return low

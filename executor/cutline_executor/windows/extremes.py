@@ -1,0 +1,69 @@
+"""min and max, as the least of integer codes."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+from cutline_common.keys import sort_order
+from cutline_common.ordering import SortField
+from cutline_common.windows import Extreme
+from cutline_executor.kernels.frames import SlidingFold
+from cutline_executor.windows import numbers
+from cutline_executor.windows.frames import Carry, Evaluator, Frames
+from cutline_executor.windows.numbers import INT64, Presence
+from cutline_executor.windows.sheet import Block, Sheet
+from cutline_executor.windows.workspace import Workspace
+
+Decoder = Callable[[np.ndarray, np.ndarray], pa.Array]  # From codes, and which of them are valid.
+
+
+def summarise(call: Extreme, values: pa.Array, workspace: Workspace) -> pa.Array:
+    codes, decode = _encode(values, call.greatest, workspace)
+    return decode(codes.min(keepdims=True), np.array([values.null_count < len(values)]))
+
+
+def evaluator(call: Extreme, sheet: Sheet, carry: Carry) -> Evaluator:
+    frames, workspace = Frames(sheet, call.frame, carry), sheet.workspace
+    values = frames.values(call.value)
+    presence = Presence(values, workspace)
+    codes, decode = _encode(values, call.greatest, workspace)
+    folds = [SlidingFold(codes, workspace.empty(len(codes), np.int64)) for _ in range(frames.piece_count)]
+
+    def evaluate(block: Block) -> pa.Array:
+        least, valid = np.full(block.size, INT64.max), np.zeros(block.size, np.bool_)
+        for fold, piece in zip(folds, frames.pieces(block), strict=True):
+            fold.add_to(least, *piece)
+            valid |= presence.between(*piece) > 0
+        return decode(least, valid)
+
+    return evaluate
+
+
+def _encode(values: pa.Array, greatest: bool, workspace: Workspace) -> tuple[np.ndarray, Decoder]:
+    """Codes of which the least is the wanted value. No code is greater than a NULL's."""
+    ascending, decode = _ascending(values, workspace)
+    flip = -1 if greatest else 0
+
+    def encode(rows: slice) -> np.ndarray:
+        codes = ascending(rows) ^ flip
+        return np.where(numbers.validity(values[rows]), codes, INT64.max) if values.null_count else codes
+
+    return workspace.fill(len(values), np.int64, encode), lambda codes, valid: decode((codes ^ flip) * valid, valid)
+
+
+def _ascending(values: pa.Array, workspace: Workspace) -> tuple[Callable[[slice], np.ndarray], Decoder]:
+    type_ = values.type
+    if pa.types.is_floating(type_):
+        floats = numbers.stored(values)
+        return (
+            lambda rows: numbers.float_codes(floats[rows]),
+            lambda codes, valid: numbers.build(numbers.coded_floats(codes), type_, valid),
+        )
+    if (integers := numbers.integers(values, workspace)) is not None:
+        return integers.__getitem__, lambda codes, valid: numbers.build(codes, type_, valid)
+    # Strings and wide numbers are coded by their rank.
+    order = sort_order([values], (SortField(),))
+    ranks = workspace.empty(len(values), np.int64)
+    ranks[order] = np.arange(len(values))
+    return ranks.__getitem__, lambda codes, valid: values.take(numbers.build(order.take(codes), pa.int64(), valid))

@@ -1,0 +1,115 @@
+"""Fixed-width Arrow columns as the plain numbers that window kernels take, and back."""
+
+import numpy as np
+import pyarrow as pa
+
+from cutline_executor.kernels.buffers import fixed_bits, view
+from cutline_executor.windows.workspace import Workspace, blocks
+
+INT64 = np.iinfo(np.int64)
+
+
+def storage_type(type_: pa.DataType) -> np.dtype:
+    """That of a value, or of one of a decimal's two limbs."""
+    if pa.types.is_decimal(type_):
+        return np.dtype(np.int64)
+    kind = "f" if pa.types.is_floating(type_) else "u" if pa.types.is_unsigned_integer(type_) else "i"
+    return np.dtype(f"{kind}{type_.byte_width}")
+
+
+def stored(array: pa.Array) -> np.ndarray:
+    """The values as they lie, garbage under NULLs included. Those of a decimal are rows of low and high limb."""
+    if pa.types.is_boolean(array.type):
+        return _bits(array.buffers()[1], array.offset, len(array))
+    if pa.types.is_decimal(array.type):
+        return view(array.buffers()[1], np.int64, array.offset * 2, len(array) * 2).reshape(-1, 2)
+    return view(array.buffers()[1], storage_type(array.type), array.offset, len(array))
+
+
+def validity(array: pa.Array) -> np.ndarray:
+    flags = array.is_valid()
+    return _bits(flags.buffers()[1], flags.offset, len(flags))
+
+
+def _bits(buffer: pa.Buffer | None, offset: int, count: int) -> np.ndarray:
+    packed = view(buffer, np.uint8)[offset // 8 :]
+    return np.unpackbits(packed, count=offset % 8 + count, bitorder="little")[offset % 8 :].view(np.bool_)
+
+
+def filled(array: pa.Array, values: np.ndarray, dtype: type, workspace: Workspace) -> np.ndarray:
+    """`values`, which are the array's, as this type and with zero under its NULLs."""
+    if array.null_count:
+        return workspace.fill(len(array), dtype, lambda rows: np.where(validity(array[rows]), values[rows], 0))
+    if values.dtype == dtype and values.flags.c_contiguous:
+        return values
+    return workspace.fill(len(array), dtype, values.__getitem__)
+
+
+def integers(array: pa.Array, workspace: Workspace) -> np.ndarray | None:
+    """The stored integers as int64, with zero under NULLs. None if there are no such, or one is too wide."""
+    if (fixed_bits(array.type) or 128) > 64 and not pa.types.is_decimal(array.type):
+        return None
+    values = stored(array)
+    if values.ndim == 2 or values.dtype == np.uint64:
+        for rows in blocks(0, len(array)):
+            block = values[rows]
+            wide = block[:, 1] != block[:, 0] >> 63 if block.ndim == 2 else block > INT64.max
+            if wide.any() and (wide & validity(array[rows])).any():
+                return None
+    return filled(array, values[:, 0] if values.ndim == 2 else values, np.int64, workspace)
+
+
+def float_codes(values: np.ndarray) -> np.ndarray:
+    """Integers in the order of these floats. All NaNs are equal and greatest."""
+    bits = values.astype(np.float64, copy=False).view(np.int64)
+    codes = bits ^ ((bits >> 63) & INT64.max)
+    codes[np.isnan(values)] = INT64.max
+    return codes
+
+
+def coded_floats(codes: np.ndarray) -> np.ndarray:
+    return (codes ^ ((codes >> 63) & INT64.max)).view(np.float64)
+
+
+def build(values: np.ndarray, type_: pa.DataType, valid: np.ndarray | None = None) -> pa.Array:
+    """An array that stores these numbers. A decimal's may be limbs, or int64."""
+    count = len(values)
+    if pa.types.is_boolean(type_):
+        values = np.packbits(values, bitorder="little")
+    elif not pa.types.is_decimal(type_):
+        values = np.ascontiguousarray(values, storage_type(type_))
+    elif values.ndim == 1:
+        values = np.stack([values, values >> 63], axis=1)
+    mask = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(type_, count, [mask, pa.py_buffer(values)])
+
+
+def unpack(array: pa.Array) -> list[int]:
+    """The stored integers, of any width, as Python's."""
+    width, signed = array.type.byte_width, not pa.types.is_unsigned_integer(array.type)
+    data = view(array.buffers()[1], np.uint8, array.offset * width, len(array) * width).reshape(-1, width)
+    return [int.from_bytes(value, "little", signed=signed) for value in data]
+
+
+def pack(values: list[int], type_: pa.DataType) -> pa.Array:
+    signed = not pa.types.is_unsigned_integer(type_)
+    data = b"".join(value.to_bytes(type_.byte_width, "little", signed=signed) for value in values)
+    return pa.Array.from_buffers(type_, len(values), [None, pa.py_buffer(data)])
+
+
+class Presence:
+    """How many of a column's values, before any position, are not NULL."""
+
+    def __init__(self, array: pa.Array | None, workspace: Workspace) -> None:
+        self._counts = None
+        if array is not None and array.null_count:
+            self._counts = counts = workspace.empty(len(array) + 1, np.int64)
+            counts[0] = 0
+            for rows in blocks(0, len(array)):
+                counts[rows.start + 1 : rows.stop + 1] = np.cumsum(validity(array[rows])) + counts[rows.start]
+
+    def before(self, positions: np.ndarray) -> np.ndarray:
+        return positions if self._counts is None else self._counts.take(positions)
+
+    def between(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        return self.before(stop) - self.before(start)
