@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
@@ -22,6 +23,7 @@ class TaskContext:
     connection: duckdb.DuckDBPyConnection
     memory: int  # Bytes that the task may hold outside DuckDB.
     cancelled: threading.Event
+    temp_dir: Path | None = None  # For what does not fit in `memory`.
     rows_in: int = 0
     rows_borrowed: int = 0
     bytes_in: int = 0
