@@ -33,7 +33,9 @@ def scatter(
 
 
 def _represent(chunk: pa.Array, type_: pa.DataType) -> pa.Array:
-    return chunk if chunk.type == type_ else chunk.cast(type_)
+    if chunk.type == type_:
+        return chunk
+    return (chunk.dictionary_decode() if pa.types.is_dictionary(chunk.type) else chunk).cast(type_)
 
 
 def _scatter_column(chunks: list[pa.Array], type_: pa.DataType, places: np.ndarray) -> pa.Array:
