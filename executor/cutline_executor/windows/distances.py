@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cutline_common.keys.codec import to_integers
 from cutline_common.ordering import SortField
 from cutline_common.records import Column
 from cutline_common.windows import Distance
@@ -87,8 +88,7 @@ class OrderKey:
         return np.where(valid, first, nulls), np.where(valid, stop, nulls)
 
     def _float_codes(self, values: np.ndarray) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
-            codes = numbers.float_codes(values + 0.0)  # Adding zero makes -0.0 equal to it.
+        codes = to_integers(values)[0].astype(np.int64, copy=False)
         return ~codes if self._field.descending else codes
 
     @cached_property

@@ -57,8 +57,8 @@ def _ascending(values: pa.Array, workspace: Workspace) -> tuple[Callable[[slice]
     if pa.types.is_floating(type_):
         floats = numbers.stored(values)
         return (
-            lambda rows: numbers.float_codes(floats[rows]),
-            lambda codes, valid: numbers.build(numbers.coded_floats(codes), type_, valid),
+            lambda rows: _float_codes(floats[rows]),
+            lambda codes, valid: numbers.build(_flip_negatives(codes).view(np.float64), type_, valid),
         )
     if (integers := numbers.integers(values, workspace)) is not None:
         return integers.__getitem__, lambda codes, valid: numbers.build(codes, type_, valid)
@@ -67,3 +67,13 @@ def _ascending(values: pa.Array, workspace: Workspace) -> tuple[Callable[[slice]
     ranks = workspace.empty(len(values), np.int64)
     ranks[order] = np.arange(len(values))
     return ranks.__getitem__, lambda codes, valid: values.take(numbers.build(order.take(codes), pa.int64(), valid))
+
+
+def _float_codes(values: np.ndarray) -> np.ndarray:
+    """Unlike a key's, these keep the sign of a zero, since they are turned back into the answer."""
+    bits = np.where(np.isnan(values), np.nan, values).astype(np.float64, copy=False).view(np.int64)
+    return _flip_negatives(bits)
+
+
+def _flip_negatives(bits: np.ndarray) -> np.ndarray:
+    return bits ^ ((bits >> 63) & INT64.max)

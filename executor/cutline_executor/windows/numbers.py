@@ -3,37 +3,21 @@
 import numpy as np
 import pyarrow as pa
 
+from cutline_common.keys.arrays import INT128, column_of, values_of
 from cutline_executor.kernels.buffers import fixed_bits, view
 from cutline_executor.windows.workspace import Workspace, blocks
 
 INT64 = np.iinfo(np.int64)
 
 
-def storage_type(type_: pa.DataType) -> np.dtype:
-    """That of a value, or of one of a decimal's two limbs."""
-    if pa.types.is_decimal(type_):
-        return np.dtype(np.int64)
-    kind = "f" if pa.types.is_floating(type_) else "u" if pa.types.is_unsigned_integer(type_) else "i"
-    return np.dtype(f"{kind}{type_.byte_width}")
-
-
 def stored(array: pa.Array) -> np.ndarray:
     """The values as they lie, garbage under NULLs included. Those of a decimal are rows of low and high limb."""
-    if pa.types.is_boolean(array.type):
-        return _bits(array.buffers()[1], array.offset, len(array))
-    if pa.types.is_decimal(array.type):
-        return view(array.buffers()[1], np.int64, array.offset * 2, len(array) * 2).reshape(-1, 2)
-    return view(array.buffers()[1], storage_type(array.type), array.offset, len(array))
+    values = values_of(array)
+    return values.view(np.int64).reshape(-1, 2) if values.dtype == INT128 else values
 
 
 def validity(array: pa.Array) -> np.ndarray:
-    flags = array.is_valid()
-    return _bits(flags.buffers()[1], flags.offset, len(flags))
-
-
-def _bits(buffer: pa.Buffer | None, offset: int, count: int) -> np.ndarray:
-    packed = view(buffer, np.uint8)[offset // 8 :]
-    return np.unpackbits(packed, count=offset % 8 + count, bitorder="little")[offset % 8 :].view(np.bool_)
+    return values_of(array.is_valid())
 
 
 def filled(array: pa.Array, values: np.ndarray, dtype: type, workspace: Workspace) -> np.ndarray:
@@ -59,29 +43,13 @@ def integers(array: pa.Array, workspace: Workspace) -> np.ndarray | None:
     return filled(array, values[:, 0] if values.ndim == 2 else values, np.int64, workspace)
 
 
-def float_codes(values: np.ndarray) -> np.ndarray:
-    """Integers in the order of these floats. All NaNs are equal and greatest."""
-    bits = values.astype(np.float64, copy=False).view(np.int64)
-    codes = bits ^ ((bits >> 63) & INT64.max)
-    codes[np.isnan(values)] = INT64.max
-    return codes
-
-
-def coded_floats(codes: np.ndarray) -> np.ndarray:
-    return (codes ^ ((codes >> 63) & INT64.max)).view(np.float64)
-
-
 def build(values: np.ndarray, type_: pa.DataType, valid: np.ndarray | None = None) -> pa.Array:
     """An array that stores these numbers. A decimal's may be limbs, or int64."""
-    count = len(values)
     if pa.types.is_boolean(type_):
-        values = np.packbits(values, bitorder="little")
-    elif not pa.types.is_decimal(type_):
-        values = np.ascontiguousarray(values, storage_type(type_))
-    elif values.ndim == 1:
-        values = np.stack([values, values >> 63], axis=1)
-    mask = None if valid is None or valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    return pa.Array.from_buffers(type_, count, [mask, pa.py_buffer(values)])
+        values = values.astype(np.bool_)
+    elif pa.types.is_decimal(type_):
+        values = (values if values.ndim == 2 else np.stack([values, values >> 63], axis=1)).view(INT128)[:, 0]
+    return column_of(values, type_, None if valid is None or valid.all() else valid)
 
 
 def unpack(array: pa.Array) -> list[int]:
