@@ -1,0 +1,162 @@
+"""A connection to a scheduler."""
+
+import secrets
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import pyarrow as pa
+
+from cutline.delivery import Delivery
+from cutline.errors import Unreachable
+from cutline.jobs import Job, Progress, as_dict
+from cutline.link import Link
+from cutline.results import Result
+from cutline_common import ipc, limits
+from cutline_common.access import Access
+from cutline_common.addresses import split_address
+from cutline_common.errors import CutlineError
+from cutline_common.parameters import Parameters, encode
+from cutline_common.proto import client_pb2 as pb
+
+
+def connect(
+    address: str,
+    token: str | None = None,
+    *,
+    tls_ca: Path | str | None = None,
+    timeout: float = 5.0,
+    reconnect_seconds: float = 60.0,
+    direct: bool = True,
+) -> "Connection":
+    """Connect to the scheduler at HOST:PORT.
+
+    `tls_ca` turns TLS on, trusting that authority. A scheduler that does not answer within `timeout` seconds is
+    unreachable, but a job that is under way waits `reconnect_seconds` for it to come back. `direct=False` reads every
+    result through the scheduler.
+    """
+    split_address(address)
+    return Connection(Link(address, Access(token, tls_ca=tls_ca), timeout, reconnect_seconds), direct)
+
+
+class Connection:
+    """Has its own settings, variables, macros, temporary views and registered tables. Threads may share one."""
+
+    def __init__(self, link: Link, direct: bool) -> None:
+        self.address = link.address
+        self.token = link.access.token
+        self.on_close: Callable[[], None] | None = None
+        self._link = link
+        self._delivery = Delivery(link, direct)
+        weakref.finalize(self._delivery, link.abandon)
+
+    def sql(
+        self, sql: str, parameters: Parameters = None, *, on_progress: Callable[[Progress], None] | None = None
+    ) -> Result:
+        """Run one statement, or several in order, and wait for the last one's result. Ctrl-C cancels it."""
+        return self._submit(sql, parameters, detach=False).result(on_progress)
+
+    def submit(self, sql: str, parameters: Parameters = None) -> Job:
+        """Return as soon as the statement is planned. The job goes on even if this connection closes."""
+        return self._submit(sql, parameters, detach=True)
+
+    def job(self, job_id: str) -> Job:
+        """A job that any connection submitted."""
+        if not job_id:
+            raise CutlineError("A job id cannot be empty.")
+        return Job(self._delivery, job_id, [], owned=False)
+
+    def cancel(self, job_id: str) -> bool:
+        return self.job(job_id).cancel()
+
+    def report(self, job_id: str) -> dict[str, Any]:
+        return self.job(job_id).report()
+
+    def jobs(self) -> list[dict[str, Any]]:
+        """Running and recent jobs, newest first."""
+        return as_dict(self._link.persist(lambda: self._link.call("Jobs", pb.Nothing())))["jobs"]
+
+    def executors(self) -> list[dict[str, Any]]:
+        return as_dict(self._link.persist(lambda: self._link.call("Executors", pb.Nothing())))["executors"]
+
+    def register(self, name: str, data: Any) -> None:
+        """Copy an Arrow table, a pandas or Polars DataFrame, or any Arrow stream into a temporary table."""
+        try:
+            table = pa.table(data)
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            raise CutlineError(f"Cannot make a table of this {type(data).__name__}: {error}") from None
+        if pandas := table.schema.pandas_metadata:  # As in DuckDB, a DataFrame's index is not a column.
+            index = [column for column in pandas["index_columns"] if column in table.column_names]
+            table = table if isinstance(data, pa.Table) else table.drop_columns(index)
+        limits.check_registered(table.nbytes)
+        self._upload(name, ipc.to_bytes(table))
+
+    def unregister(self, name: str) -> None:
+        self._upload(name, b"")
+
+    def close(self) -> None:
+        try:
+            self._link.close()
+            self._delivery.close()
+        finally:
+            if self.on_close:
+                self.on_close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Connection to {self.address}>"
+
+    def _upload(self, name: str, data: bytes) -> None:
+        link = self._link
+        link.persist(lambda: link.upload(link.session, name, data))
+        others = {other: kept for other, kept in link.tables.items() if other.lower() != name.lower()}
+        link.tables = others | {name: data} if data else others
+
+    def _submit(self, sql: str, parameters: Parameters, *, detach: bool) -> Job:
+        limits.check_sql(sql)
+        link = self._link
+        request = pb.Statement(
+            sql=sql, parameters_arrow=encode(parameters), detach=detach, request_id=secrets.token_hex(8)
+        )
+        events: Any = None
+
+        def send() -> None:
+            nonlocal events
+            request.session = link.session
+            events = link.stream("Submit", request)
+            next(events)  # Until it is accepted the statement has had no effect, and may be sent again.
+
+        try:
+            link.persist(send)
+            job_id, notices = self._await_job(events)
+        except KeyboardInterrupt:
+            if events:
+                events.close()
+            with suppress(CutlineError):
+                link.call("Cancel", pb.CancelRequest(session=request.session, request_id=request.request_id), 1.0)
+            raise
+        job = Job(self._delivery, job_id, notices, owned=True, events=None if detach else events)
+        job.warn()
+        return job
+
+    def _await_job(self, events: Iterator[pb.Event]) -> tuple[str, list[str]]:
+        notices: list[str] = []
+        try:
+            for event in events:
+                match event.WhichOneof("body"):
+                    case "script":
+                        self._link.script = tuple(event.script.statements)
+                    case "notice":
+                        notices.append(event.notice)
+                    case "job_id":
+                        return event.job_id, notices
+        except Unreachable as error:
+            raise Unreachable(f"{error}. The statement had arrived, and may have run.") from None
+        return "", notices

@@ -1,0 +1,191 @@
+"""A connection's channel and session. It outlasts a restart of the scheduler by building the session again."""
+
+import queue
+import threading
+import time
+import warnings
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import grpc
+
+from cutline.errors import AccessDenied, CutlineWarning, Unreachable
+from cutline_common import statuses
+from cutline_common.access import Access
+from cutline_common.errors import CutlineError, ErrorKind, QueryError
+from cutline_common.proto import client_pb2 as pb
+from cutline_common.proto import client_pb2_grpc
+
+T = TypeVar("T")
+
+_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    ("SingleThreadedUnaryStream", 1),  # Read a stream on the caller's thread, not on one started for the call.
+)
+_RETRY_SECONDS = 0.1
+_CALL_SECONDS = 60.0
+_PIECE_BYTES = 1 << 20
+
+
+class SessionLost(CutlineError):
+    pass
+
+
+class Link:
+    def __init__(self, address: str, access: Access, timeout: float, reconnect_seconds: float) -> None:
+        self.address = address
+        self.access = access
+        self.timeout = timeout
+        self.reconnect_seconds = reconnect_seconds
+        self.script: tuple[str, ...] = ()  # With `tables`, all that the scheduler needs to rebuild the session.
+        self.tables: dict[str, bytes] = {}
+        self.held: set[str] = set()  # Jobs whose results this connection has yet to release.
+        self._closed = threading.Event()
+        self._rebuilding = threading.Lock()
+        self._releases: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._channel = access.channel(address, _OPTIONS)
+        self._stub = client_pb2_grpc.ClientStub(self._channel)
+        try:
+            self.session: str = self.call("OpenSession", pb.Nothing(), timeout).session
+        except BaseException:
+            self._channel.close()
+            raise
+        self._releaser = threading.Thread(target=self._send_releases, name="cutline-release", daemon=True)
+        self._releaser.start()
+
+    def call(self, method: str, request: Any, timeout: float = _CALL_SECONDS) -> Any:
+        self.check_open()
+        try:
+            return getattr(self._stub, method)(request, timeout=timeout, metadata=self.access.metadata)
+        except grpc.RpcError as error:
+            raise self._explain(error) from None
+
+    def stream(self, method: str, request: Any) -> Iterator[Any]:
+        self.check_open()
+        call = getattr(self._stub, method)(request, metadata=self.access.metadata)
+        try:
+            yield from call
+        except grpc.RpcError as error:
+            raise self._explain(error) from None
+        except ValueError:
+            self.check_open()  # What gRPC raises when another thread closes the channel.
+            raise
+        finally:
+            call.cancel()
+
+    def persist(self, attempt: Callable[[], T], seconds: float | None = None) -> T:
+        """Repeat something that is safe to repeat, while the scheduler is away or has forgotten the session."""
+        deadline, lost = None, None
+        while True:
+            session = self.session
+            try:
+                if session == lost:
+                    self._rebuild(session)
+                    session = self.session
+                return attempt()
+            except (SessionLost, Unreachable) as error:
+                now = time.monotonic()
+                deadline = deadline or now + max(self.timeout, seconds or 0)
+                if now > deadline:
+                    raise Unreachable(str(error)) from None
+                if isinstance(error, SessionLost):
+                    lost = session
+                else:
+                    self._closed.wait(_RETRY_SECONDS)
+
+    def resumable(self, method: str, make_request: Callable[[], Any]) -> Iterator[Any]:
+        """A stream that is asked for again whenever it breaks. Each request says where to go on from."""
+
+        def begin() -> tuple[Any, Iterator[Any]]:
+            messages = self.stream(method, make_request())
+            return next(messages, None), messages
+
+        while True:
+            first, rest = self.persist(begin, self.reconnect_seconds)
+            with suppress(Unreachable):
+                if first is not None:
+                    yield first
+                    yield from rest
+                return
+            self._closed.wait(_RETRY_SECONDS)
+
+    def upload(self, session: str, name: str, data: bytes) -> None:
+        starts = range(0, max(1, len(data)), _PIECE_BYTES)
+        pieces = (pb.TablePiece(session=session, name=name, arrow=data[at : at + _PIECE_BYTES]) for at in starts)
+        self.call("Register", pieces)
+
+    def release(self, job_id: str) -> None:
+        """Safe to call from the garbage collector, and never waits."""
+        self._releases.put(job_id)
+
+    def check_open(self) -> None:
+        if self._closed.is_set():
+            raise CutlineError("The connection is closed.")
+
+    def close(self) -> None:
+        if self._closed.is_set():
+            return
+        with suppress(CutlineError):
+            if self.held:
+                self.call("Release", pb.ReleaseRequest(job_ids=list(self.held)), self.timeout)
+            self.call("CloseSession", pb.SessionRef(session=self.session), self.timeout)
+        self._closed.set()
+        self._channel.close()
+        self.abandon()
+        self._releaser.join()
+
+    def abandon(self) -> None:
+        """End the thread, which would otherwise keep a forgotten connection's channel open."""
+        self._releases.put(None)
+
+    def _send_releases(self) -> None:
+        while (job_id := self._releases.get()) is not None:
+            # What cannot be released expires by itself. gRPC raises ValueError on a channel that has just closed.
+            with suppress(CutlineError, ValueError):
+                self.call("Release", pb.ReleaseRequest(job_ids=[job_id]), self.timeout)
+            self.held.discard(job_id)
+
+    def _rebuild(self, lost: str) -> None:
+        with self._rebuilding:
+            if self.session != lost:
+                return
+            session = self.call("OpenSession", pb.Nothing(), self.timeout).session
+            for name, data in self.tables.items():
+                self.upload(session, name, data)
+            for sql in self.script:
+                try:
+                    list(self.stream("Submit", pb.Statement(sql=sql, session=session)))
+                except Unreachable:
+                    raise
+                except QueryError as error:
+                    warnings.warn(f"The new session lacks `{sql[:80]}`: {error}", CutlineWarning, stacklevel=2)
+            self.session = session
+
+    def _explain(self, error: Any) -> CutlineError:
+        code, detail = error.code(), error.details() or ""
+        if self._closed.is_set():
+            return CutlineError("The connection is closed.")
+        if code == statuses.UNKNOWN_SESSION:
+            return SessionLost(detail)
+        if code == grpc.StatusCode.UNAUTHENTICATED:
+            problem = "refused the token" if self.access.token else "needs a token"
+            return AccessDenied(f"The scheduler at {self.address} {problem}.")
+        if code == grpc.StatusCode.UNIMPLEMENTED:
+            return CutlineError(f"The server at {self.address} is not a Cutline scheduler of this version.")
+        if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+            return Unreachable(f"Cannot reach the scheduler at {self.address}: it did not answer in time.")
+        if kind := dict(error.trailing_metadata() or ()).get(statuses.KIND_HEADER):
+            return QueryError(detail, ErrorKind(kind))
+        if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):  # A server that stops cancels its calls.
+            return Unreachable(f"Cannot reach the scheduler at {self.address}: {detail.rpartition('last error: ')[2]}")
+        return QueryError(f"The call failed with {code.name}: {detail}", ErrorKind.INTERNAL)
+
+
+class Claim:
+    """Frees a job's result on `release()`, or when nothing refers to it any more."""
+
+    def __init__(self, link: Link, job_id: str) -> None:
+        link.held.add(job_id)
+        self.release = weakref.finalize(self, link.release, job_id)

@@ -1,0 +1,21 @@
+"""Small Arrow tables as bytes, in the IPC stream format."""
+
+import pyarrow as pa
+
+from cutline_common.errors import QueryError
+
+
+def to_bytes(rows: pa.Table | pa.RecordBatch) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema) as writer:
+        writer.write(rows)
+    return bytes(sink.getvalue())
+
+
+def to_table(data: bytes) -> pa.Table:
+    try:
+        table = pa.ipc.open_stream(data).read_all()
+        table.validate()
+    except (pa.ArrowException, OSError) as error:
+        raise QueryError(f"The data is not an Arrow IPC stream: {error}") from None
+    return table

@@ -1,0 +1,225 @@
+"""The Client service: protobuf at the edge of the sessions and the coordinator."""
+
+import asyncio
+import functools
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import asdict
+from typing import Any
+
+import grpc
+import msgspec
+import pyarrow as pa
+import structlog
+
+from cutline_common import ipc, limits, parameters, statuses
+from cutline_common.errors import ErrorKind, QueryError
+from cutline_common.proto import client_pb2 as pb
+from cutline_common.proto import client_pb2_grpc
+from cutline_scheduler.coordinator import Coordinator
+from cutline_scheduler.sessions import Session, Sessions, UnknownSession
+from cutline_scheduler.submissions import JobState, JobStatus, ResultPart
+
+Context = grpc.aio.ServicerContext
+log = structlog.get_logger()
+
+NAME = pb.DESCRIPTOR.services_by_name["Client"].full_name
+_REQUESTS_REMEMBERED = 10_000
+_JSON_BYTES = 256 * 1024
+
+
+def add_to(server: grpc.aio.Server, coordinator: Coordinator, sessions: Sessions) -> None:
+    client_pb2_grpc.add_ClientServicer_to_server(ClientService(coordinator, sessions), server)
+
+
+def _call(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    """End a call that fails with the status for its error."""
+
+    @functools.wraps(method)
+    async def answer(self: "ClientService", request: Any, context: Context) -> Any:
+        try:
+            return await method(self, request, context)
+        except UnknownSession as error:
+            return await context.abort(statuses.UNKNOWN_SESSION, str(error))
+        except QueryError as error:
+            kind, message = error.kind, str(error)
+        except Exception as error:
+            if context.cancelled():
+                return None
+            log.exception("call_failed", call=method.__name__)
+            kind, message = ErrorKind.INTERNAL, f"Internal error: {type(error).__name__}: {error}"
+        await context.abort(statuses.CODES[kind], statuses.detail(message), ((statuses.KIND_HEADER, kind.value),))
+
+    return answer
+
+
+class ClientService:
+    def __init__(self, coordinator: Coordinator, sessions: Sessions) -> None:
+        self._coordinator = coordinator
+        self._sessions = sessions
+        self._requests: OrderedDict[tuple[str, str], str | None] = OrderedDict()  # Their jobs, by session and id.
+
+    @_call
+    async def Submit(self, request: pb.Statement, context: Context) -> None:
+        session = self._sessions.get(request.session) if request.session else await self._sessions.open()
+        try:
+            key = (session.id, request.request_id[:64])
+            if request.request_id:
+                self._remember(key)
+            await context.write(pb.Event(accepted=pb.Nothing()))
+            job = await self._execute(session, request, key, context)
+            if job and not request.detach:
+                await self._follow(job, session, context)
+        finally:
+            if not request.session:
+                self._sessions.drop(session.id)
+
+    @_call
+    async def Watch(self, request: pb.JobRef, context: Context) -> None:
+        await self._follow(request.job_id, self._sessions.get(request.session) if request.session else None, context)
+
+    @_call
+    async def Cancel(self, request: pb.CancelRequest, _: Context) -> pb.CancelReply:
+        job = self._requests.get((request.session, request.request_id)) if request.request_id else request.job_id
+        return pb.CancelReply(was_running=job is not None and self._coordinator.cancel(job))
+
+    @_call
+    async def Fetch(self, request: pb.FetchRequest, context: Context) -> None:
+        pieces: Any = self._coordinator.read(request.job_id, request.part, request.skip, request.edition or None)
+        async with aclosing(pieces):
+            async for piece in pieces:
+                place = {"part": piece.part, "edition": piece.edition}
+                if request.format == pb.FetchRequest.ARROW:
+                    await context.write(pb.Rows(arrow=ipc.to_bytes(piece.batch), **place))
+                    continue
+                step = max(1, len(piece.batch) * _JSON_BYTES // max(1, piece.batch.nbytes))
+                for start in range(0, len(piece.batch), step):
+                    rows = await asyncio.to_thread(_json_rows, piece.batch.slice(start, step))
+                    await context.write(pb.Rows(json=rows, **place))
+
+    @_call
+    async def Release(self, request: pb.ReleaseRequest, _: Context) -> pb.Nothing:
+        for job in request.job_ids:
+            self._coordinator.release(job)
+        return pb.Nothing()
+
+    @_call
+    async def Report(self, request: pb.JobRef, _: Context) -> pb.JobReport:
+        return pb.JobReport(json=msgspec.json.encode(await self._coordinator.report(request.job_id)).decode())
+
+    @_call
+    async def Jobs(self, _request: pb.Nothing, _: Context) -> pb.JobList:
+        return pb.JobList(jobs=map(_status, self._coordinator.jobs()))
+
+    @_call
+    async def Executors(self, _request: pb.Nothing, _: Context) -> pb.ExecutorList:
+        names = pb.ExecutorStatus.DESCRIPTOR.fields_by_name
+        found = ({name: getattr(executor, name) for name in names} for executor in self._coordinator.executors())
+        return pb.ExecutorList(executors=(pb.ExecutorStatus(**fields) for fields in found))
+
+    @_call
+    async def OpenSession(self, _request: pb.Nothing, _: Context) -> pb.SessionRef:
+        return pb.SessionRef(session=(await self._sessions.open()).id)
+
+    @_call
+    async def CloseSession(self, request: pb.SessionRef, _: Context) -> pb.Nothing:
+        self._sessions.drop(request.session)
+        return pb.Nothing()
+
+    @_call
+    async def Register(self, pieces: AsyncIterator[pb.TablePiece], _: Context) -> pb.Nothing:
+        data, last = bytearray(), pb.TablePiece()
+        async for last in pieces:
+            data += last.arrow
+            limits.check_registered(len(data))
+        await self._sessions.get(last.session).register(last.name, bytes(data))
+        return pb.Nothing()
+
+    def _remember(self, key: tuple[str, str]) -> None:
+        if key in self._requests:
+            message = "The connection broke after the statement arrived. It may have run, so it is not run again."
+            raise QueryError(message, ErrorKind.TRANSIENT)
+        self._requests[key] = None
+        if len(self._requests) > _REQUESTS_REMEMBERED:
+            self._requests.popitem(last=False)
+
+    async def _execute(
+        self, session: Session, request: pb.Statement, key: tuple[str, str], context: Context
+    ) -> str | None:
+        script = session.script
+        try:
+            outcome = await session.execute(request.sql, await _parameters(request))
+            job = outcome.job if outcome.table is None else self._coordinator.answer(request.sql, outcome.table)
+            if key in self._requests:
+                self._requests[key] = job
+        finally:
+            # A script that fails has still made the changes before its error.
+            if request.session and session.script is not script and not context.cancelled():
+                await context.write(pb.Event(script=pb.SessionScript(statements=session.script)))
+        for notice in outcome.notices:
+            await context.write(pb.Event(notice=notice))
+        if job:
+            await context.write(pb.Event(job_id=job))
+        return job
+
+    async def _follow(self, job: str, session: Session | None, context: Context) -> None:
+        described = False
+        updates: Any = self._coordinator.watch(job)
+        async with aclosing(updates):
+            async for update in updates:
+                is_part = isinstance(update, ResultPart)
+                succeeded = not is_part and update.state is JobState.SUCCEEDED
+                if (is_part or succeeded) and not described:
+                    described = True
+                    await context.write(pb.Event(schema=(await self._coordinator.schema(job)).serialize().to_pybytes()))
+                if succeeded and session:
+                    await session.job_succeeded(job)
+                await context.write(pb.Event(part=_part(update)) if is_part else pb.Event(status=_status(update)))
+                if not is_part and update.state in (JobState.FAILED, JobState.CANCELLED):
+                    raise QueryError(update.error or "The job was cancelled.", update.error_kind or ErrorKind.CANCELLED)
+
+
+async def _parameters(request: pb.Statement) -> parameters.Parameters:
+    if request.parameters_arrow:
+        return await asyncio.to_thread(parameters.decode, request.parameters_arrow)
+    if not request.parameters_json:
+        return None
+    try:
+        return msgspec.json.decode(request.parameters_json, type=list[Any] | dict[str, Any])
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise QueryError(f"parameters_json must be a JSON array or object: {error}") from None
+
+
+def _status(status: JobStatus) -> pb.JobStatus:
+    return pb.JobStatus(
+        id=status.id,
+        sql=status.sql,
+        state=status.state,
+        submitted_at=status.submitted_at,
+        seconds=status.seconds,
+        rows=status.rows,
+        stages=(pb.StageProgress(**asdict(stage)) for stage in status.by_stage),
+        warnings=status.warnings,
+        error=statuses.detail(status.error or ""),
+    )
+
+
+def _part(part: ResultPart) -> pb.Part:
+    output = pb.Output(address=part.address, **asdict(part.task)) if part.task and part.inline is None else None
+    return pb.Part(
+        index=part.index,
+        count=part.count,
+        edition=part.edition,
+        rows=part.rows,
+        size=part.bytes_out,
+        inline=part.inline,
+        output=output,
+    )
+
+
+def _json_rows(batch: pa.RecordBatch) -> list[str]:
+    try:
+        return [msgspec.json.encode(row, enc_hook=str).decode() for row in batch.to_pylist()]
+    except (ValueError, OverflowError) as error:
+        raise QueryError(f"A value has no JSON form ({error}). Cast it to VARCHAR, or fetch Arrow.") from None

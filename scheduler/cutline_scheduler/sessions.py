@@ -1,0 +1,261 @@
+"""Sessions: each plans its connection's statements, one at a time, on a thread that is not the event loop's."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from cutline_common import ipc, limits
+from cutline_common.errors import ErrorKind, QueryError
+from cutline_common.parameters import Parameters
+from cutline_common.storage import Storage
+from cutline_scheduler import recipes
+from cutline_scheduler.catalog import Catalog
+from cutline_scheduler.coordinator import Coordinator
+from cutline_scheduler.state import State
+from cutline_scheduler.statements import dispatch, inspection
+from cutline_scheduler.statements.inspection import Prepared, TableInfo
+from cutline_scheduler.statements.statement import Cluster, Rows, Statement, Work
+from cutline_scheduler.statements.tokens import split
+from cutline_scheduler.submissions import JobRequest
+from cutline_scheduler.workspace import Workspace
+
+T = TypeVar("T")
+
+IDLE_SECONDS = 3600.0
+REJECTS_TABLE = "reject_errors"
+_PLANNING_THREADS = 64  # Most of them wait, for storage or for a job that a statement needs first.
+
+
+class UnknownSession(QueryError):
+    def __init__(self) -> None:
+        super().__init__("The session has ended: it was closed or idle for too long, or the scheduler restarted.")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A submitted job, or a table that is already here, or neither for a statement without rows."""
+
+    job: str | None
+    table: pa.Table | None
+    schema: pa.Schema | None
+    notices: tuple[str, ...]
+
+
+class Session:
+    def __init__(self, coordinator: Coordinator, workspace: Workspace, threads: ThreadPoolExecutor) -> None:
+        self.id = secrets.token_hex(16)
+        self.used_at = time.monotonic()
+        self.script: tuple[str, ...] = ()  # Rebuilds this session. A new object whenever it changes.
+        self._coordinator = coordinator
+        self._workspace = workspace
+        self._threads = threads
+        self._loop = asyncio.get_running_loop()
+        self._turn = asyncio.Lock()
+        self._stopping = False
+        self._closed = False
+        self._awaited: Future[Any] | None = None
+        self._rejecting_jobs: set[str] = set()
+
+    @property
+    def busy(self) -> bool:
+        return self._turn.locked()
+
+    async def execute(self, sql: str, parameters: Parameters = None) -> Outcome:
+        """Run a script's statements in order. The last one's job is submitted but not waited for."""
+        notices: list[str] = []
+        last = await self._off_loop(lambda: self._plan_script(sql, parameters, notices))
+        if last is None:
+            return Outcome(None, None, None, tuple(notices))
+        if isinstance(last, Rows):
+            return Outcome(None, last.table, last.table.schema, tuple(notices))
+        request, schema = last
+        return Outcome(await self._submit(request), None, schema, tuple(notices))
+
+    async def prepare(self, sql: str) -> Prepared:
+        return await self._off_loop(lambda: inspection.prepare(self._statement(sql, None, [])))
+
+    async def tables(self) -> list[TableInfo]:
+        return await self._off_loop(lambda: inspection.tables(self._workspace.cursor))
+
+    async def register(self, name: str, data: bytes) -> None:
+        """Make a temporary table of an IPC stream. No bytes drops it."""
+        workspace = self._workspace
+        await self._off_loop(
+            lambda: workspace.register(name, ipc.to_table(data)) if data else workspace.unregister(name)
+        )
+
+    async def job_succeeded(self, job: str) -> None:
+        if job not in self._rejecting_jobs and (rejects := self._coordinator.rejects(job)):
+            self._rejecting_jobs.add(job)
+            await self._off_loop(lambda: self._keep_rejects(rejects))
+
+    def close(self) -> None:
+        self._closed = True
+        self._interrupt()
+
+    async def _off_loop(self, call: Callable[[], T]) -> T:
+        def guarded() -> T:
+            with dispatch.query_errors():
+                return call()
+
+        async with self._turn:
+            if self._closed:
+                raise UnknownSession
+            self._stopping = False
+            running = self._loop.run_in_executor(self._threads, guarded)
+            try:
+                return await asyncio.shield(running)
+            except asyncio.CancelledError:
+                # The cursor is not free until the thread ends, and an interrupt between two queries is lost.
+                while not running.done():
+                    self._interrupt()
+                    with suppress(asyncio.CancelledError):
+                        await asyncio.wait([running], timeout=0.02)
+                running.exception()
+                raise
+            finally:
+                self.used_at = time.monotonic()
+
+    def _interrupt(self) -> None:
+        self._stopping = True
+        self._workspace.cursor.interrupt()
+        if self._awaited:
+            self._awaited.cancel()
+
+    async def _submit(self, request: JobRequest) -> str:
+        submitting = asyncio.ensure_future(self._coordinator.submit(request))
+        try:
+            return await asyncio.shield(submitting)
+        except asyncio.CancelledError:
+            self._coordinator.cancel(await submitting)
+            raise
+
+    async def _run(self, request: JobRequest, read: Callable[[str], Coroutine[Any, Any, T]]) -> T:
+        job = await self._submit(request)
+        try:
+            await self._coordinator.wait(job)
+            return await read(job)
+        finally:
+            self._coordinator.release(job)
+
+    # The rest runs on a planning thread, which holds the session's turn.
+
+    def _plan_script(
+        self, script: str, parameters: Parameters, notices: list[str]
+    ) -> tuple[JobRequest, pa.Schema] | Rows | None:
+        limits.check_sql(script)
+        pieces = split(script)
+        dispatch.check_parameters(pieces, parameters)
+        answer = None
+        try:
+            for number, sql in enumerate(pieces, 1):
+                if self._stopping:
+                    raise _cancelled()
+                statement = self._statement(sql, parameters, notices)
+                answer = dispatch.run(statement)
+                if isinstance(answer, Work):
+                    if number == len(pieces):
+                        return recipes.request_for(statement, answer), answer.schema
+                    self._wait_for(answer, sql, notices, self._coordinator.report)
+            assert not isinstance(answer, Work)
+            return answer
+        finally:
+            if (current := self._workspace.script()) != self.script:
+                self.script = current
+
+    def _statement(self, sql: str, parameters: Parameters, notices: list[str]) -> Statement:
+        async def rows(job: str) -> pa.Table:
+            batches = [piece.batch async for piece in self._coordinator.read(job)]
+            return pa.Table.from_batches(batches, await self._coordinator.schema(job))
+
+        cluster = Cluster(
+            capacity=lambda: self._coordinator.capacity,
+            collect=lambda work: self._wait_for(work, work.sql, notices, rows),
+            analyze=lambda work: self._wait_for(work, sql, notices, self._coordinator.report),
+        )
+        return Statement(sql, parameters, self._workspace, cluster, notices)
+
+    def _wait_for(self, work: Work, sql: str, notices: list[str], read: Callable[[str], Coroutine[Any, Any, T]]) -> T:
+        """Run a job that the client does not follow. It has no recipe: nobody would wait for it after a restart."""
+        rejects: list[bytes] = []
+
+        async def finish(job: str) -> T:
+            notices.extend(self._coordinator.status(job).warnings)
+            rejects.extend(self._coordinator.rejects(job))
+            return await read(job)
+
+        request = JobRequest(sql, self._workspace.settings, work.plan, b"", work.finisher)
+        self._awaited = asyncio.run_coroutine_threadsafe(self._run(request, finish), self._loop)
+        try:
+            if self._stopping:
+                self._awaited.cancel()
+            value = self._awaited.result()
+        except CancelledError:
+            raise _cancelled() from None
+        finally:
+            self._awaited = None
+        self._keep_rejects(rejects)
+        return value
+
+    def _keep_rejects(self, streams: list[bytes]) -> None:
+        if streams:
+            earlier = [table for name, table in self._workspace.tables.items() if name == REJECTS_TABLE]
+            self._workspace.register(REJECTS_TABLE, pa.concat_tables([*earlier, *map(ipc.to_table, streams)]))
+
+
+class Sessions:
+    def __init__(self, coordinator: Coordinator, storage: Storage, state: State) -> None:
+        self._coordinator = coordinator
+        self.catalog = Catalog(storage, state)
+        self._threads = ThreadPoolExecutor(_PLANNING_THREADS, thread_name_prefix="planning")
+        self._open: dict[str, Session] = {}
+
+    async def open(self) -> Session:
+        workspace = await asyncio.to_thread(Workspace, self.catalog)
+        self._make_room()
+        session = Session(self._coordinator, workspace, self._threads)
+        self._open[session.id] = session
+        return session
+
+    def get(self, session_id: str) -> Session:
+        if session_id not in self._open:
+            raise UnknownSession
+        session = self._open[session_id]
+        session.used_at = time.monotonic()
+        return session
+
+    def drop(self, session_id: str) -> None:
+        if session := self._open.pop(session_id, None):
+            session.close()
+
+    def replan(self, recipe: bytes) -> JobRequest:
+        def refuse(_: Work) -> Any:
+            raise QueryError("The scheduler restarted and cannot plan the statement again.", ErrorKind.TRANSIENT)
+
+        with dispatch.query_errors():
+            return recipes.follow(recipe, self.catalog, Cluster(lambda: self._coordinator.capacity, refuse, refuse))
+
+    def close(self) -> None:
+        for session_id in list(self._open):
+            self.drop(session_id)
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _make_room(self) -> None:
+        """End sessions that have long been idle, and the idlest if there are too many. Clients can rebuild theirs."""
+        stale = time.monotonic() - IDLE_SECONDS
+        for session in sorted(self._open.values(), key=lambda each: each.used_at):
+            if session.used_at > stale and len(self._open) < limits.CONNECTIONS:
+                return
+            if not session.busy:
+                self.drop(session.id)
+
+
+def _cancelled() -> QueryError:
+    return QueryError("The statement was cancelled.", ErrorKind.CANCELLED)

@@ -1,0 +1,181 @@
+"""SET and RESET, of settings and of variables."""
+
+import difflib
+import math
+from dataclasses import asdict, replace
+from typing import Any
+
+import duckdb
+
+from cutline_common import limits
+from cutline_common.errors import ErrorKind, QueryError
+from cutline_common.quoting import identifier, literal
+from cutline_common.settings import Settings
+from cutline_scheduler.statements import queries
+from cutline_scheduler.statements.statement import Statement
+from cutline_scheduler.statements.tokens import Reader, tokens
+from cutline_scheduler.workspace import Kind, Workspace, fold
+
+_DEFAULTS = asdict(Settings())
+_ORDERINGS = {"default_order": "ASC", "default_null_order": "NULLS_LAST"}
+_ALIASES = {"null_order": "default_null_order"}
+_SIZES = {name for name in _DEFAULTS if name.endswith("_bytes")}
+_STARTS_SUBQUERY = {"SELECT", "FROM", "VALUES", "TABLE", "PIVOT", "UNPIVOT", "SUMMARIZE", "DESCRIBE"}
+
+# DuckDB settings that change how fast an answer comes, and never what it is.
+TUNING = (
+    "allocator_background_threads",
+    "allocator_flush_threshold",
+    "checkpoint_threshold",
+    "disabled_optimizers",
+    "enable_external_file_cache",
+    "enable_http_metadata_cache",
+    "enable_object_cache",
+    "enable_progress_bar",
+    "enable_progress_bar_print",
+    "explain_output",
+    "external_threads",
+    "max_memory",
+    "max_temp_directory_size",
+    "memory_limit",
+    "parquet_metadata_cache",
+    "partitioned_write_flush_threshold",
+    "partitioned_write_max_open_files",
+    "perfect_ht_threshold",
+    "prefer_range_joins",
+    "preserve_insertion_order",
+    "progress_bar_time",
+    "streaming_buffer_size",
+    "temp_directory",
+    "threads",
+    "wal_autocheckpoint",
+    "worker_threads",
+)
+
+
+def assign(statement: Statement) -> None:
+    reader = Reader(statement.sql)
+    resets = reader.expect("SET", "RESET") == "RESET"
+    everywhere = reader.take("SESSION", "LOCAL", "GLOBAL") == "GLOBAL"
+    zone = reader.take("TIME ZONE")
+    name = "timezone" if zone else fold(reader.name())
+    name = _ALIASES.get(name, name)
+    if name in TUNING:
+        statement.notices.append(f"{name} is ignored: executors tune DuckDB from their --slots and --memory.")
+        return
+    if name not in _DEFAULTS and name not in _ORDERINGS:
+        raise _unknown(statement.workspace.cursor, name)
+    if everywhere:
+        raise QueryError(f"GLOBAL is not supported: {name} belongs to a connection. Use SET {name}.")
+    if not resets and not zone:
+        reader.expect("=", "TO")
+    if resets or reader.take("DEFAULT") or (zone and reader.take("LOCAL")):
+        reader.end()
+        _reset(statement.workspace, name)
+        return
+    constant = _evaluate(statement, reader)
+    [(text,)] = statement.workspace.cursor.execute(f"SELECT CAST({constant} AS VARCHAR)").fetchall()
+    if text is None:
+        raise QueryError(f"{name} cannot be NULL. RESET {name} restores its default.")
+    _set(statement.workspace, name, text)
+
+
+def assign_variable(statement: Statement) -> None:
+    workspace, reader = statement.workspace, Reader(statement.sql)
+    resets = reader.expect("SET VARIABLE", "RESET VARIABLE") == "RESET VARIABLE"
+    name = reader.name()
+    if resets:
+        reader.end()
+        workspace.cursor.execute(f"RESET VARIABLE {identifier(name)}")
+        workspace.definitions.pop((Kind.VARIABLE, fold(name)), None)
+        return
+    reader.expect("=", "TO")
+    assignment = f"SET VARIABLE {identifier(name)} = {_evaluate(statement, reader)}"
+    limits.check_size("The variable's value", len(assignment.encode()), limits.SQL_BYTES, "Use a view instead.")
+    workspace.cursor.execute(assignment)
+    workspace.definitions[Kind.VARIABLE, fold(name)] = assignment
+
+
+def _evaluate(statement: Statement, reader: Reader) -> str:
+    """The rest of the statement, as a constant in SQL. A subquery in it runs on the cluster."""
+    token = reader.peek()
+    if token and token.name and not reader.peek(1) and _is_text(token.key):
+        return literal(token.name)
+    cursor, expression = statement.workspace.cursor, reader.rest()
+    query = statement.with_sql(f"SELECT ({expression}\n) AS value")
+    scratch = identifier("the value being set")
+    if any(token.key in _STARTS_SUBQUERY for token in tokens(expression)):
+        query = queries.resolve_pivots(query)
+        row = statement.cluster.collect(queries.select(query))
+        sql, values = queries.admit(query)
+        value_type = cursor.execute(f"DESCRIBE {sql}", values).fetchall()[0][1]
+        cursor.register("the row being set", row)
+        try:
+            cursor.execute(f'SET VARIABLE {scratch} = (SELECT CAST(value AS {value_type}) FROM "the row being set")')
+        finally:
+            cursor.unregister("the row being set")
+    else:
+        sql, values = queries.admit(query)
+        cursor.execute(f"SET VARIABLE {scratch} = ({sql})", values)
+    try:
+        [(_, sql)] = cursor.execute("EXPLAIN (SQL) SELECT getvariable('the value being set') AS v").fetchall()
+    finally:
+        cursor.execute(f"RESET VARIABLE {scratch}")
+    return sql.removeprefix("SELECT").removesuffix("AS v").strip()
+
+
+def _is_text(word: str) -> bool:
+    """A lone word stands for itself, as in SET default_order = desc."""
+    return word not in ("NULL", "TRUE", "FALSE", "LOCALTIME", "LOCALTIMESTAMP") and not word.startswith("CURRENT_")
+
+
+def _reset(workspace: Workspace, name: str) -> None:
+    _set(workspace, name, _ORDERINGS.get(name) or str(_DEFAULTS[name]))
+
+
+def _set(workspace: Workspace, name: str, text: str) -> None:
+    if name in _ORDERINGS or name == "timezone":
+        assignment = f"SET SESSION {name} = {literal(text)}"
+        workspace.cursor.execute(assignment)
+        if name in _ORDERINGS:
+            workspace.definitions[Kind.ORDERING, name] = assignment
+            return
+        [(text,)] = workspace.cursor.execute("SELECT system.main.current_setting('TimeZone')").fetchall()
+    changes: dict[str, Any] = {name: _parse(workspace.cursor, name, text)}
+    workspace.settings = replace(workspace.settings, **changes)
+
+
+def _parse(cursor: duckdb.DuckDBPyConnection, name: str, text: str) -> object:
+    kind = type(_DEFAULTS[name])
+    if kind is str:
+        return text
+    if kind is bool:
+        truth = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}.get(text.lower())
+        if truth is None:
+            raise QueryError(f"{name} must be true or false, not {text!r}.")
+        return truth
+    wanted = "a number of bytes or a size such as '64MB'" if name in _SIZES else "a number"
+    try:
+        if name in _SIZES and text.upper().endswith("B"):
+            [(number,)] = cursor.execute("SELECT system.main.parse_formatted_bytes($1)", [text]).fetchall()
+        else:
+            number = int(text) if text.isdecimal() else float(text)
+    except (ValueError, duckdb.Error):
+        raise QueryError(f"{name} must be {wanted}, not {text!r}.") from None
+    if not 0 <= number < 2**63:
+        raise QueryError(f"{name} must be at least 0 and less than 2^63, not {text}.")
+    if kind is int and number != math.floor(number):
+        raise QueryError(f"{name} must be a whole number, not {text}.")
+    if name == "partitions" and number > limits.PARTITIONS:
+        raise QueryError(f"partitions is limited to {limits.PARTITIONS}, and {text} is more.", ErrorKind.RESOURCE)
+    return kind(number)
+
+
+def _unknown(cursor: duckdb.DuckDBPyConnection, name: str) -> QueryError:
+    if cursor.execute("FROM system.main.duckdb_settings() WHERE lower(name) = $1", [name]).fetchall():
+        return QueryError(
+            f"SET {name} is not supported: SQL cannot change the engine. SHOW SETTINGS lists what can be set."
+        )
+    close = difflib.get_close_matches(name, [*_DEFAULTS, *_ORDERINGS], n=1)
+    advice = f"Did you mean {close[0]}?" if close else "SHOW SETTINGS lists them."
+    return QueryError(f"There is no setting named {name}. {advice}")

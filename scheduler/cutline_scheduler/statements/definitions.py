@@ -1,0 +1,149 @@
+"""CREATE and DROP of views and macros. Each statement is rebuilt from its checked parts before DuckDB runs it."""
+
+import duckdb
+
+from cutline_common import limits
+from cutline_common.errors import QueryError
+from cutline_common.quoting import identifier
+from cutline_scheduler.statements import pivots
+from cutline_scheduler.statements.checks import check_query, check_statement
+from cutline_scheduler.statements.statement import Statement
+from cutline_scheduler.statements.tokens import Reader, tokens
+from cutline_scheduler.tables import locate
+from cutline_scheduler.workspace import Kind, fold
+
+_DEFERRED = "WITH (defer_binding) "
+_QUALIFIERS = {(): None, ("main",): None, ("memory",): False, ("memory", "main"): False}
+_QUALIFIERS |= {("temp",): True, ("temp", "main"): True}
+
+
+def create_view(statement: Statement) -> None:
+    workspace, reader = statement.workspace, Reader(statement.sql)
+    replace, temporary = _read_create(reader)
+    recursive = "RECURSIVE " if reader.expect("VIEW", "RECURSIVE VIEW") != "VIEW" else ""
+    keep = reader.take("IF NOT EXISTS")
+    name, _ = read_name(reader)
+    columns = ""
+    if reader.take("("):
+        columns = f"({', '.join(map(identifier, reader.names(',')))}) "
+        reader.expect(")")
+    binding = _DEFERRED if reader.take("WITH ( DEFER_BINDING )") else ""
+    reader.expect("AS")
+    query = _read_body(reader)
+    if check_query(workspace.cursor, query):
+        raise QueryError("A view cannot have parameters. Use a table macro or a variable.")
+    query = locate(workspace.cursor, query, workspace.catalog.storage)
+
+    head = f"{'TEMP ' if temporary else ''}{recursive}VIEW {identifier(name)} {columns}"
+    create = f"CREATE {'OR REPLACE ' if replace else ''}{head}{binding}AS {query}"
+    again = f"CREATE OR REPLACE {head}{_DEFERRED}AS {query}"
+    if temporary:
+        if not (keep and (Kind.VIEW, fold(name)) in workspace.definitions):
+            workspace.cursor.execute(create)
+            workspace.definitions[Kind.VIEW, fold(name)] = again
+        return
+    with workspace.catalog.lock:
+        if keep and fold(name) in workspace.catalog.views:
+            return
+        workspace.cursor.execute(create)
+        workspace.catalog.remember(fold(name), again)
+    if not binding and (workspace.definitions or workspace.tables):
+        _note_if_private(statement, name)
+
+
+def drop_view(statement: Statement) -> None:
+    workspace, reader = statement.workspace, Reader(statement.sql)
+    reader.expect("DROP VIEW")
+    name, temporary, if_exists = _read_dropped(reader)
+    if temporary is None:
+        temporary = (Kind.VIEW, fold(name)) in workspace.definitions
+    if temporary:
+        workspace.cursor.execute(f"DROP VIEW {if_exists} temp.main.{identifier(name)}")
+        workspace.definitions.pop((Kind.VIEW, fold(name)), None)
+        return
+    with workspace.catalog.lock:
+        workspace.cursor.execute(f"DROP VIEW {if_exists} memory.main.{identifier(name)}")
+        workspace.catalog.forget(fold(name))
+
+
+def create_macro(statement: Statement) -> None:
+    """A macro belongs to its connection, with or without TEMP."""
+    workspace, reader = statement.workspace, Reader(statement.sql)
+    limits.check_size("The macro", len(statement.sql.encode()), limits.MACRO_BYTES, "Use a view or a variable.")
+    replace, _ = _read_create(reader)
+    reader.expect("MACRO", "FUNCTION")
+    keep = reader.take("IF NOT EXISTS")
+    name, _ = read_name(reader)
+    body = _read_body(reader)
+    key = (_macro_kind(body), fold(name))
+    create = f"CREATE TEMP MACRO {identifier(name)}{body}"
+    check_statement(workspace.cursor, create)
+    if not (keep and key in workspace.definitions):
+        create = locate(workspace.cursor, create, workspace.catalog.storage)
+        again = create.replace("CREATE", "CREATE OR REPLACE", 1)
+        workspace.cursor.execute(again if replace else create)
+        workspace.definitions[key] = again
+
+
+def drop_macro(statement: Statement) -> None:
+    workspace, reader = statement.workspace, Reader(statement.sql)
+    reader.expect("DROP MACRO", "DROP FUNCTION")
+    table = reader.take("TABLE")
+    name, _, if_exists = _read_dropped(reader)
+    kinds = [Kind.TABLE_MACRO] if table else [Kind.MACRO, Kind.TABLE_MACRO]
+    kind = next((kind for kind in kinds if (kind, fold(name)) in workspace.definitions), None)
+    if kind:
+        workspace.cursor.execute(f"DROP MACRO {'TABLE' if kind is Kind.TABLE_MACRO else ''} temp.{identifier(name)}")
+        del workspace.definitions[kind, fold(name)]
+    elif not if_exists:
+        raise QueryError(f"Catalog Error: Macro Function with name {name} does not exist!")
+
+
+def read_name(reader: Reader) -> tuple[str, bool | None]:
+    """A name, and whether its qualifier says that it is temporary."""
+    *qualifier, name = reader.names(".")
+    folded = tuple(map(fold, qualifier))
+    if folded not in _QUALIFIERS:
+        raise QueryError(f"Catalog Error: Schema {'.'.join(qualifier)} does not exist. The only schema is main.")
+    return name, _QUALIFIERS[folded]
+
+
+def _read_create(reader: Reader) -> tuple[bool, bool]:
+    replace = reader.expect("CREATE OR REPLACE", "CREATE") != "CREATE"
+    return replace, bool(reader.take("TEMP", "TEMPORARY", "LOCAL TEMP", "LOCAL TEMPORARY"))
+
+
+def _read_dropped(reader: Reader) -> tuple[str, bool | None, str]:
+    if_exists = reader.take("IF EXISTS") or ""
+    name, temporary = read_name(reader)
+    reader.take("CASCADE", "RESTRICT")
+    reader.end()
+    return name, temporary, if_exists
+
+
+def _macro_kind(body: str) -> Kind:
+    depth, previous = 0, ""
+    for token in tokens(body):
+        if depth == 0 and previous == "AS":
+            return Kind.TABLE_MACRO if token.key == "TABLE" else Kind.MACRO
+        depth += (token.key == "(") - (token.key == ")")
+        previous = token.key
+    return Kind.MACRO
+
+
+def _note_if_private(statement: Statement, name: str) -> None:
+    with statement.workspace.catalog.cursor() as stranger:
+        try:
+            stranger.execute(f"DESCRIBE memory.main.{identifier(name)}")
+        except duckdb.Error:
+            statement.notices.append(
+                f"View {name} is shared, but other connections cannot read it: it needs this one's temporary views,"
+                " macros, variables or registered tables. CREATE TEMP VIEW keeps it to this connection."
+            )
+
+
+def _read_body(reader: Reader) -> str:
+    body = reader.rest()
+    if pivots.lacks_values(body):
+        raise QueryError("A PIVOT in a view or a macro must list its values: PIVOT ... ON x IN (value, ...).")
+    return body

@@ -1,0 +1,81 @@
+"""SELECT and its relatives: DESCRIBE, SHOW and EXPLAIN."""
+
+from dataclasses import fields
+from typing import Any
+
+import pyarrow as pa
+
+from cutline_common.errors import QueryError
+from cutline_common.settings import Settings
+from cutline_scheduler.planner.query import Context, Query, plan_query
+from cutline_scheduler.statements import pivots
+from cutline_scheduler.statements.analysis import describe_report
+from cutline_scheduler.statements.checks import check_query
+from cutline_scheduler.statements.statement import Rows, Statement, Work
+from cutline_scheduler.statements.tokens import Reader
+from cutline_scheduler.tables import locate
+
+EXPLANATION = pa.schema({"explain_key": pa.string(), "explain_value": pa.string()})
+
+
+def admit(statement: Statement) -> tuple[str, dict[str, Any] | None]:
+    """The checked text of a query as DuckDB should bind it, and its parameters' values."""
+    cursor = statement.workspace.cursor
+    values = statement.values(check_query(cursor, statement.sql))
+    return locate(cursor, statement.sql, statement.workspace.catalog.storage), values
+
+
+def plan(statement: Statement) -> Query:
+    """Check and plan a query whose pivots have their values."""
+    workspace = statement.workspace
+    sql, values = admit(statement)
+    context = Context(workspace.settings, workspace.catalog.storage, lambda: workspace.setup(sql))
+    return plan_query(workspace.cursor, sql, values, context)
+
+
+def resolve_pivots(statement: Statement) -> Statement:
+    def collect(sql: str) -> pa.Table:
+        return statement.cluster.collect(select(statement.with_sql(sql)))
+
+    return statement.with_sql(pivots.resolve(statement.sql, collect))
+
+
+def select(statement: Statement) -> Work:
+    statement = resolve_pivots(statement)
+    query = plan(statement)
+    return Work(statement.sql, query, query.schema)
+
+
+def describe(statement: Statement) -> Rows:
+    """DESCRIBE and SHOW only bind, so the scheduler answers them itself."""
+    return Rows(statement.workspace.cursor.execute(*admit(resolve_pivots(statement))).to_arrow_table())
+
+
+def show_settings(statement: Statement) -> Rows:
+    reader = Reader(statement.sql)
+    reader.expect("SHOW SETTINGS")
+    reader.end()
+    settings = statement.workspace.settings
+    rows = [
+        {"name": field.name, "value": str(getattr(settings, field.name)), "meaning": field.metadata["meaning"]}
+        for field in fields(Settings)
+    ]
+    return Rows(pa.Table.from_pylist(rows))
+
+
+def explain(statement: Statement) -> Rows:
+    reader = Reader(statement.sql)
+    reader.expect("EXPLAIN")
+    analyze = reader.take("ANALYZE", "ANALYSE", "( ANALYZE )")
+    if reader.take("( FORMAT", "( SQL", "( ANALYZE", "VERBOSE"):
+        raise QueryError("EXPLAIN takes no option but ANALYZE. For a job's figures as data, ask for its report.")
+    inner = resolve_pivots(statement.with_sql(reader.rest()))
+    query = plan(inner)
+    if not analyze:
+        return Rows(_explanation("distributed_plan", query.explain(statement.cluster.capacity())))
+    report = statement.cluster.analyze(Work(inner.sql, query, query.schema))
+    return Rows(_explanation("analyzed_plan", describe_report(report)))
+
+
+def _explanation(key: str, text: str) -> pa.Table:
+    return pa.table([[key], [text]], schema=EXPLANATION)

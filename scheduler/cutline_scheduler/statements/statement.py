@@ -1,0 +1,64 @@
+"""What a statement's handler is given, and what it may answer."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pyarrow as pa
+
+from cutline_common.errors import QueryError
+from cutline_common.parameters import Parameters
+from cutline_scheduler.plans import Capacity, Plan
+from cutline_scheduler.submissions import Finisher
+from cutline_scheduler.workspace import Workspace, fold
+
+
+@dataclass(frozen=True)
+class Rows:
+    """An answer that is already here."""
+
+    table: pa.Table
+
+
+@dataclass(frozen=True)
+class Work:
+    """A job to submit. After a restart, the scheduler gives `sql` to the handlers again to get the same work."""
+
+    sql: str
+    plan: Plan
+    schema: pa.Schema  # Of the client's result, which is the finisher's table if there is one.
+    finisher: Finisher | None = None
+
+
+Answer = Rows | Work | None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Lets a handler, on its own thread, wait for a job that its answer depends on."""
+
+    capacity: Callable[[], Capacity]
+    collect: Callable[[Work], pa.Table]  # Runs it and returns its rows.
+    analyze: Callable[[Work], dict[str, Any]]  # Runs it and returns its report.
+
+
+@dataclass(frozen=True)
+class Statement:
+    sql: str
+    parameters: Parameters
+    workspace: Workspace
+    cluster: Cluster
+    notices: list[str] = field(default_factory=list)
+
+    def with_sql(self, sql: str) -> "Statement":
+        return replace(self, sql=sql)
+
+    def values(self, names: frozenset[str]) -> dict[str, Any] | None:
+        """The values of these parameters. A mapping may hold more, so that one serves a whole script."""
+        if isinstance(self.parameters, Mapping):
+            given = {fold(name): value for name, value in self.parameters.items()}
+        else:
+            given = {str(number): value for number, value in enumerate(self.parameters or (), 1)}
+        if missing := sorted(name for name in names if fold(name) not in given):
+            raise QueryError(f"No value was given for parameter {', '.join(f'${name}' for name in missing)}.")
+        return {name: given[fold(name)] for name in names} or None

@@ -1,0 +1,146 @@
+"""Statements as DuckDB's lexer sees them: enough to split a script and to read a statement's first words.
+
+Nothing here decides what is safe to run. DuckDB's parser does that, in `checks`.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice, pairwise
+
+import duckdb
+
+from cutline_common.errors import QueryError
+
+_WORDS = (duckdb.token_type.keyword, duckdb.token_type.identifier)
+_FIRST_WINDOW = 256
+_LARGEST_WINDOW = 32_768
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    text: str
+    start: int
+    is_word: bool
+
+    @property
+    def key(self) -> str:
+        """What to compare with a keyword or a sign. Quoted text never matches, since it keeps its quotes."""
+        return self.text.upper()
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+    @property
+    def name(self) -> str | None:
+        """The identifier that this token spells, if it is one."""
+        quote = self.text[0]
+        if quote in "\"'":
+            closed = len(self.text) > 2 and self.text.endswith(quote)
+            return self.text[1:-1].replace(quote * 2, quote) if closed else None
+        return self.text if self.is_word else None
+
+
+def tokens(sql: str) -> Iterator[Token]:
+    """Every token but comments. The lexer holds the GIL, so it is given a window of the text at a time."""
+    base, window = 0, _FIRST_WINDOW
+    while base < len(sql):
+        # The lexer counts bytes, and DuckDB's parser reads a no-break space as a plain one.
+        text = sql[base : base + window].replace("\u00a0", " ").replace("\ufeff", " ")
+        data = text.encode()
+        found = [*duckdb.tokenize(text), (len(data), None)]
+        last = base + window >= len(sql)
+        if not last:
+            del found[-3:]  # The window may end inside a token, which can also change the one before.
+            if len(found) < 2:
+                window *= 2
+                continue
+        base += len(data[: found[0][0]].decode())
+        for (start, kind), (stop, _) in pairwise(found):
+            piece = data[start:stop].decode()
+            if kind != duckdb.token_type.comment and piece.strip():
+                yield Token(piece.rstrip(), base, kind in _WORDS)
+            base += len(piece)
+        if last:
+            return
+        window = min(window * 4, _LARGEST_WINDOW)
+
+
+def split(script: str) -> list[str]:
+    """The statements of a script, without their semicolons. Empty ones are left out."""
+    ends = [token.start for token in tokens(script) if token.text == ";"] if ";" in script else []
+    pieces = (script[start + 1 : stop] for start, stop in pairwise([-1, *ends, len(script)]))
+    return [piece.strip() for piece in pieces if next(tokens(piece), None)]
+
+
+def first_words(sql: str, count: int) -> tuple[str, ...]:
+    return tuple(token.key for token in islice(tokens(sql), count))
+
+
+def parameter_names(sql: str) -> list[str]:
+    """Numbered ones in numerical order, and named ones in the order of their first use."""
+    names: list[str] = []
+    if "?" in sql or "$" in sql:
+        previous, highest = "", 0
+        for token in tokens(sql):
+            if token.text == "?" or previous == "$":
+                names.append(str(highest + 1) if token.text == "?" else token.name or token.text)
+                highest = max(highest, int(names[-1])) if names[-1].isdecimal() else highest
+            previous = token.text
+    return sorted(dict.fromkeys(names), key=lambda name: int(name) if name.isdecimal() else 0)
+
+
+class Reader:
+    """Walks over the opening words of one statement."""
+
+    def __init__(self, sql: str) -> None:
+        self._sql = sql
+        self._tokens = tokens(sql)
+        self._ahead: list[Token] = []
+
+    def peek(self, offset: int = 0) -> Token | None:
+        self._ahead.extend(islice(self._tokens, max(0, offset + 1 - len(self._ahead))))
+        return self._ahead[offset] if offset < len(self._ahead) else None
+
+    def take(self, *phrases: str) -> str | None:
+        """Move past the first of these phrases that comes next, and return it."""
+        for phrase in phrases:
+            words = phrase.split()
+            if all((token := self.peek(offset)) and token.key == word for offset, word in enumerate(words)):
+                del self._ahead[: len(words)]
+                return phrase
+        return None
+
+    def expect(self, *phrases: str) -> str:
+        phrase = self.take(*phrases)
+        if phrase is None:
+            raise self._unexpected(" or ".join(phrases))
+        return phrase
+
+    def name(self) -> str:
+        token = self.peek()
+        if token is None or token.name is None:
+            raise self._unexpected("a name")
+        del self._ahead[0]
+        return token.name
+
+    def names(self, separator: str) -> list[str]:
+        names = [self.name()]
+        while self.take(separator):
+            names.append(self.name())
+        return names
+
+    def rest(self) -> str:
+        token = self.peek()
+        if token is None:
+            raise self._unexpected("more")
+        return self._sql[token.start :]
+
+    def end(self) -> None:
+        if self.peek():
+            raise self._unexpected("the end of the statement")
+
+    def _unexpected(self, wanted: str) -> QueryError:
+        token = self.peek()
+        place = f'at or near "{token.text[:40]}"' if token else "at end of input"
+        return QueryError(f"Parser Error: syntax error {place}: expected {wanted}")
