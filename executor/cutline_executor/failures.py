@@ -1,0 +1,42 @@
+"""Tells the scheduler what kind of failure a task met, since that decides whether it is tried again."""
+
+import re
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from cutline_common.errors import ErrorKind, QueryError
+
+# An error in the middle of a result arrives through Arrow, and only its text still has DuckDB's class.
+_DUCKDB_CLASS = re.compile(r"([A-Za-z ]+) Error: ")
+_KINDS = {
+    "Out of Memory": ErrorKind.RESOURCE,
+    "IO": ErrorKind.TRANSIENT,
+    "HTTP": ErrorKind.TRANSIENT,
+    "INTERRUPT": ErrorKind.CANCELLED,
+    "INTERNAL": ErrorKind.INTERNAL,
+    "FATAL": ErrorKind.INTERNAL,
+}
+_DISK_FULL = ("No space left on device", "File too large", "Disk quota exceeded")
+
+
+def query_error(error: Exception, temp_dir: Path) -> QueryError:
+    if isinstance(error, QueryError):
+        return error
+    # The place that DuckDB points at is in the planner's SQL, which the user has never seen.
+    message = str(error).split("\n\nLINE ")[0]
+    if any(sign in message for sign in _DISK_FULL):
+        return QueryError(
+            f"The disk is full, for the work folder {temp_dir} or the target: {message}", ErrorKind.RESOURCE
+        )
+    if isinstance(error, MemoryError):
+        return QueryError("The executor ran out of memory: raise `partitions`, or lower --memory", ErrorKind.RESOURCE)
+    stated = _DUCKDB_CLASS.match(message)
+    if isinstance(error, duckdb.Error) or (stated and isinstance(error, OSError | pa.ArrowException)):
+        kind = _KINDS.get(stated[1] if stated else "", ErrorKind.USER)
+        if kind is ErrorKind.RESOURCE:  # DuckDB's advice is about settings that are locked here.
+            message = f"{message.splitlines()[0]}. Raise `partitions`, or give executors more --memory"
+        return QueryError(message, kind)
+    kind = ErrorKind.TRANSIENT if isinstance(error, OSError) else ErrorKind.INTERNAL
+    return QueryError(f"{type(error).__name__}: {message}", kind)

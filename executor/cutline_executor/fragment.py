@@ -1,0 +1,88 @@
+"""Runs a stage's SQL in DuckDB, over the task's share of each input."""
+
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+import duckdb
+import pyarrow as pa
+
+from cutline_common import ipc
+from cutline_common.program import Files, Input, Reading, Rows, Shuffle
+from cutline_common.records import Column, empty_relation
+from cutline_common.scans import Split
+from cutline_common.shuffle_client import ShuffleClient
+from cutline_executor.context import TaskContext
+from cutline_executor.inputs import read_shuffle
+from cutline_executor.scanning import scan_query
+from cutline_executor.store import Store
+
+BATCH_ROWS = 122_880  # One of DuckDB's row groups.
+
+
+class Fragment:
+    def __init__(
+        self,
+        context: TaskContext,
+        connection: duckdb.DuckDBPyConnection,
+        store: Store,
+        client: ShuffleClient,
+        held: ExitStack,
+    ) -> None:
+        self._context = context
+        self._connection = connection
+        self._store = store
+        self._client = client
+        self._held = held
+        # DuckDB flattens an input's error to text, which would hide a lost shuffle file from the scheduler.
+        self._input_error: Exception | None = None
+
+    def open(self, select: str) -> tuple[Iterator[pa.RecordBatch], pa.Schema]:
+        stage = self._context.task.context.stage
+        for statement in stage.setup:
+            self._connection.execute(statement)
+        queries = {source.name: self._query(source) for source in stage.inputs}
+        ctes = ", ".join(f"{name} AS NOT MATERIALIZED ({query})" for name, query in queries.items() if query)
+        with self._running():
+            reader = self._connection.execute(f"WITH {ctes} {select}" if ctes else select).to_arrow_reader(BATCH_ROWS)
+        self._held.callback(reader.close)
+        return self._batches(reader), reader.schema
+
+    def _batches(self, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+        while True:
+            with self._running():
+                batch = next(reader, None)
+            if batch is None:
+                return
+            yield batch
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        try:
+            with self._context.phase("sql"):
+                yield
+        finally:
+            if self._input_error:
+                raise self._input_error
+
+    def _query(self, source: Input) -> str | None:
+        """A query for the input's rows, or None once they are registered under its name."""
+        share = self._context.task.part.shares.get(source.name)
+        match source.source:
+            case Rows(ipc=data):
+                self._connection.register(source.name, ipc.to_table(data))
+            case Files(scan=scan, whole=whole) if isinstance(split := whole or share, Split):
+                return self._held.enter_context(scan_query(scan, split, self._context, self._connection))
+            case Shuffle(reading=reading) if share is not None or reading is Reading.WHOLE:
+                batches = self._held.enter_context(closing(self._watched(source)))
+                schema = self._context.arrow_schema(source.columns)
+                self._connection.register(source.name, pa.RecordBatchReader.from_batches(schema, batches))
+            case _:  # It belongs to another branch.
+                return empty_relation(source.columns or (Column("unused", "BOOLEAN"),))
+        return None
+
+    def _watched(self, source: Input) -> Generator[pa.RecordBatch, None, None]:
+        try:
+            yield from read_shuffle(source, self._context, self._store, self._client)
+        except Exception as error:
+            self._input_error = self._input_error or error
+            raise

@@ -1,0 +1,101 @@
+"""A slot: runs one task at a time, from its inputs through its fragment to its output."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from cutline_common.quoting import literal
+from cutline_common.reports import TaskReport, Written
+from cutline_common.shuffle_client import ShuffleClient
+from cutline_common.storage import Storage
+from cutline_common.tasks import Task
+from cutline_executor.context import TaskContext
+from cutline_executor.failures import query_error
+from cutline_executor.fragment import Fragment
+from cutline_executor.inputs import read_shuffle
+from cutline_executor.outputs import write_output
+from cutline_executor.store import Store
+
+DUCKDB_SHARE = 0.5  # Of a slot's memory. The rest is for runs, ranges and fetches.
+# The scheduler has ordered the joins. Here DuckDB would take each shuffled input for a single row.
+DISABLED_OPTIMIZERS = "join_order,build_side_probe_side"
+
+
+class Slot:
+    def __init__(
+        self, store: Store, shuffle_client: ShuffleClient, storage: Storage, memory: int, temp_dir: Path
+    ) -> None:
+        self._store = store
+        self._client = shuffle_client
+        self._storage = storage
+        self._memory = memory
+        self._temp_dir = temp_dir
+        self._database = self._open()
+        self._busy: tuple[duckdb.DuckDBPyConnection, ...] = ()
+
+    def run(self, task: Task, cancelled: threading.Event) -> TaskReport:
+        started = time.perf_counter()
+        try:
+            with self._cursor(task) as connection, self._cursor(task) as aside, ExitStack() as held:
+                self._busy = (connection, aside)
+                context = TaskContext(task, aside, int(self._memory * (1 - DUCKDB_SHARE)), cancelled, self._temp_dir)
+                written = self._write(*self._rows(context, connection, held), context)
+            context.check_cancelled()
+        except Exception as error:
+            if isinstance(error, duckdb.FatalException | duckdb.InternalException):
+                self._database = self._open()  # DuckDB refuses to go on with that instance.
+            raise query_error(error, self._temp_dir) from error
+        finally:
+            self._busy = ()
+        return TaskReport(
+            written,
+            context.rows_in,
+            context.rows_borrowed,
+            context.bytes_in,
+            context.bytes_spilled,
+            time.perf_counter() - started,
+            dict(context.phases),
+            context.rejects,
+        )
+
+    def interrupt(self) -> None:
+        """Stop the running query, if there is one. One that has yet to start does not hear it."""
+        for connection in self._busy:
+            with suppress(duckdb.ConnectionException):  # The task ended meanwhile.
+                connection.interrupt()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _rows(
+        self, context: TaskContext, connection: duckdb.DuckDBPyConnection, held: ExitStack
+    ) -> tuple[Iterator[pa.RecordBatch], pa.Schema]:
+        stage = context.task.context.stage
+        if isinstance(stage.select, str):
+            return Fragment(context, connection, self._store, self._client, held).open(stage.select)
+        source = stage.inputs[0]
+        places = {column.name: place for place, column in enumerate(source.columns)}
+        picks = [places[name] for name in stage.select]
+        batches = read_shuffle(source, context, self._store, self._client)
+        return (batch.select(picks) for batch in batches), context.arrow_schema(stage.columns)
+
+    def _write(self, batches: Iterator[pa.RecordBatch], schema: pa.Schema, context: TaskContext) -> Written:
+        return write_output(batches, schema, context, self._store)
+
+    def _cursor(self, task: Task) -> duckdb.DuckDBPyConnection:
+        cursor = self._database.cursor()
+        cursor.execute(f"SET SESSION TimeZone = {literal(task.context.settings.timezone)}")
+        return cursor
+
+    def _open(self) -> duckdb.DuckDBPyConnection:
+        return self._storage.open_duckdb(
+            threads=1,
+            memory=int(self._memory * DUCKDB_SHARE),
+            temp_dir=self._temp_dir,
+            config={"disabled_optimizers": DISABLED_OPTIMIZERS},
+        )

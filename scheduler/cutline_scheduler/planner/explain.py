@@ -1,0 +1,90 @@
+"""The text of EXPLAIN: each stage, where its output goes, and its operators."""
+
+import re
+from collections.abc import Iterator
+
+from cutline_common.program import Hashed, Ranged, Reading
+from cutline_scheduler.planner import nodes
+from cutline_scheduler.planner.calls import SortKey
+from cutline_scheduler.planner.expressions import columns_in, is_column, substitute
+from cutline_scheduler.planner.names import Names
+from cutline_scheduler.planner.placed import Read
+from cutline_scheduler.planner.programs import Programs
+
+_WIDTH = 160
+_LEVELS = 8  # Of expressions that are named inside other expressions.
+_LITERAL_CAST = re.compile(r"CAST\((-? ?[\d.]+|'[^']*') AS [A-Z_]+(?:\(\d+, ?\d+\))?\)")
+_READINGS = {Reading.RANGE: "a range", Reading.HASH: "some buckets", Reading.PART: "a part", Reading.WHOLE: "all"}
+
+
+def describe(programs: Programs) -> str:
+    lines = []
+    for planned, tree in zip(programs.stages, programs.trees, strict=True):
+        stage = planned.stage
+        match stage.output:
+            case Ranged(keys=keys, ordering=ordering):
+                output = (
+                    f"range exchange on {', '.join(SortKey(*pair).sql for pair in zip(keys, ordering, strict=True))}"
+                )
+            case Hashed(keys=keys):
+                output = f"hash exchange on {', '.join(keys)}"
+            case plain:
+                output = "write" if stage.write else plain.purpose
+        splits = sum(map(len, planned.splits.values()))
+        lines.append(
+            _readable(f"Stage {stage.id}{f' ({splits} splits)' if splits > 1 else ''} -> {output}", programs.names)
+        )
+        if planned.serial_reason:
+            lines.append(f"  serial: {planned.serial_reason}")
+        lines += _operators(tree, 1, programs.names)
+    return "\n".join(lines)
+
+
+def _operators(node: nodes.Node, depth: int, names: Names) -> Iterator[str]:
+    if line := _line(node):
+        yield "  " * depth + _readable(line, names)
+    for child in node.inputs:
+        yield from _operators(child, depth + bool(line), names)
+
+
+def _line(node: nodes.Node) -> str:
+    match node:
+        case nodes.Scan():
+            return f"Scan {'all of ' if node.whole else ''}{node.label}: {', '.join(node.columns)}"
+        case Read():
+            read = f"Read {_READINGS[node.reading]} of stage {node.sent.stage}"
+            made = ", ".join(name for name in node.columns if name not in node.fetched)
+            return f"{read}, then {type(node.operator).__name__} {made}".strip() if node.operator else read
+        case nodes.Filter():
+            return f"Filter {' AND '.join(node.conditions)}"
+        case nodes.Project():
+            computed = [sql for sql in node.outputs.values() if not is_column(sql)]
+            return f"Compute {', '.join(computed)}" if computed else ""
+        case nodes.Aggregate():
+            calls = ", ".join(call.sql for call in node.calls.values())
+            return " ".join(filter(None, ("Aggregate", calls, node.groups and f"by {', '.join(node.groups)}")))
+        case nodes.Window():
+            return f"Window {', '.join(node.calls)}"
+        case nodes.Distinct():
+            return f"Distinct on {', '.join(node.keys)}"
+        case nodes.Sort():
+            return f"Sort {', '.join(key.sql for key in node.keys)}"
+        case nodes.Limit():
+            return f"Limit {'all' if node.limit is None else node.limit}" + (
+                f" offset {node.offset}" if node.offset else ""
+            )
+        case nodes.Join():
+            return f"{'ASOF ' if node.asof else ''}{node.kind} join on {' AND '.join(node.conditions) or 'every pair'}"
+        case nodes.SetOperation():
+            return node.operator
+        case nodes.Opaque():
+            return node.label.capitalize()
+    return "Rows of the connection"
+
+
+def _readable(line: str, names: Names) -> str:
+    """The line with what people call its columns."""
+    for _ in range(_LEVELS):
+        line = substitute(line[: 8 * _WIDTH], {name: names.label(name) for name in columns_in(line)})
+    line = re.sub(r'"(\w+)"\(', r"\1(", _LITERAL_CAST.sub(r"\1", line)).replace("( ", "(")
+    return line if len(line) <= _WIDTH else f"{line[: _WIDTH - 3]}..."

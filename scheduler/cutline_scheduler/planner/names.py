@@ -1,0 +1,70 @@
+"""The columns of one query. Each has a name of its own, and a type that DuckDB is asked for only when needed."""
+
+import re
+from collections.abc import Iterable
+
+import duckdb
+
+from cutline_scheduler.planner.expressions import columns_in, is_column
+
+_COLLATION = re.compile(r'\bCOLLATE ((?:\w+|"[\w.]+")(?:\.\w+)*)\)?$')
+
+
+class Names:
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        self.connection = connection
+        self._count = 0
+        self._types: dict[str, str] = {}
+        self._definitions: dict[str, str] = {}
+        self._collations: dict[str, str] = {}
+        self._labels: dict[str, str] = {}
+
+    def typed(self, type_: str, label: str | None = None) -> str:
+        """A new column of a known type."""
+        name = self._new()
+        self._types[name] = type_
+        if label is not None:
+            self._labels[name] = label
+        return name
+
+    def define(self, sql: str, *alternatives: str) -> str:
+        """A new column for a scalar, aggregate or window expression, or for those of a union's branches."""
+        name = self._new()
+        self._definitions[name] = sql
+        for expression in (sql, *alternatives):
+            stated = _COLLATION.search(expression)
+            collation = stated[1] if stated else self._collations.get(expression)
+            if collation and collation != "C":
+                self._collations[name] = collation
+        return name
+
+    def type(self, name: str) -> str:
+        return self.types([name])[0]
+
+    def types(self, names: Iterable[str]) -> list[str]:
+        names = list(names)
+        unknown = [name for name in names if name not in self._types]
+        for name in unknown:
+            self._types[name] = self.type_of(self._definitions[name])
+        return [self._types[name] for name in names]
+
+    def type_of(self, sql: str) -> str:
+        return self.type(sql) if is_column(sql) else str(self.bind(sql).types[0])
+
+    def bind(self, sql: str) -> duckdb.DuckDBPyRelation:
+        """The expression over one row of NULLs."""
+        used = sorted(columns_in(sql))
+        row = ", ".join(f"CAST(NULL AS {type_}) AS {name}" for name, type_ in zip(used, self.types(used), strict=True))
+        return self.connection.sql(f"SELECT {sql} FROM (SELECT {row or 1})")
+
+    def collation(self, name: str) -> str | None:
+        return self._collations.get(name)
+
+    def label(self, name: str) -> str:
+        """What a person would call the column: its name in the file, or its expression."""
+        return self._labels.get(name) or self._definitions.get(name, name)
+
+    def _new(self) -> str:
+        self._count += 1
+        # The underscore keeps these apart from users' lambda parameters and struct fields.
+        return f"c{self._count}_"

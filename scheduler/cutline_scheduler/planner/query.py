@@ -1,0 +1,100 @@
+"""A bound query, which is cut into stages step by step as its job runs."""
+
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from cutline_common.program import Plain
+from cutline_common.records import Column, empty_relation
+from cutline_common.settings import Settings
+from cutline_common.storage import Storage
+from cutline_scheduler.planner import explain
+from cutline_scheduler.planner.binder import Parameters, Unsupported, export
+from cutline_scheduler.planner.lift import lift
+from cutline_scheduler.planner.membership import LongLists
+from cutline_scheduler.planner.names import Names
+from cutline_scheduler.planner.nodes import Graph, Project
+from cutline_scheduler.planner.placer import GUESSED_COLUMN_BYTES, Placer
+from cutline_scheduler.planner.programs import Programs
+from cutline_scheduler.planner.prune import prune
+from cutline_scheduler.planner.rules import RULES
+from cutline_scheduler.planner.undivided import undivided
+from cutline_scheduler.planner.waiting import Pending
+from cutline_scheduler.plans import Capacity, Measure, Step
+
+# Plans a graph to its last stage.
+Ending = Callable[[Graph, Placer], Coroutine[Any, Any, None]]
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    storage: Storage
+    # Statements that give a fresh connection this one's views, macros and variables.
+    setup: Callable[[], tuple[str, ...]]
+
+
+def plan_query(connection: duckdb.DuckDBPyConnection, sql: str, parameters: Parameters, context: Context) -> "Query":
+    names = Names(connection.cursor())
+    try:
+        exported = export(connection, sql, parameters)
+        graph = prune(lift(exported, connection, context.storage, names))
+        lists, setup = exported.lists, tuple[str, ...]()
+    except (Unsupported, RecursionError) as why:
+        reason = "its plan is too deep" if isinstance(why, RecursionError) else str(why)
+        graph = undivided(connection, sql, parameters, reason, names)
+        lists, setup = LongLists(), context.setup()
+    columns = tuple(Column(f"c{index}", type_) for index, type_ in enumerate(names.types(graph.result)))
+    types = connection.execute(empty_relation(columns)).to_arrow_table().schema.types
+    return Query(pa.schema(zip(graph.titles, types, strict=True)), graph, names, lists, setup, context.settings)
+
+
+async def deliver(graph: Graph, placer: Placer) -> None:
+    placed = await placer.place(graph.root)
+    result = Project(placed.node, {placer.names.define(column): column for column in graph.result})
+    placer.programs.add(result, Plain("result"), placed.serial_reason, any_order=False)
+
+
+class Query:
+    def __init__(
+        self,
+        schema: pa.Schema,
+        graph: Graph,
+        names: Names,
+        lists: LongLists,
+        setup: tuple[str, ...],
+        settings: Settings,
+    ) -> None:
+        self.schema = schema
+        self.graph = graph
+        self.names = names
+        self.ending: Ending = deliver
+        self._lists = lists
+        self._setup = setup
+        self._settings = settings
+        self._running: tuple[Placer, Pending[None]] | None = None
+
+    def advance(self, measures: Mapping[int, Measure], capacity: Capacity) -> Step:
+        self._running = self._running or self._start(capacity)
+        placer, planning = self._running
+        known = len(placer.programs.stages)
+        placer.measures, placer.capacity, placer.awaits = measures, capacity, {}
+        planning.step()
+        return Step(tuple(placer.programs.stages[known:]), frozenset(placer.awaits))
+
+    def explain(self, capacity: Capacity) -> str:
+        """The stages that the query would have if every guess at a size were right."""
+        placer, planning = self._start(capacity)
+        placer.measures = guesses = dict[int, Measure]()
+        while not planning.step():
+            for stage, sent in placer.awaits.items():
+                guesses[stage] = Measure(int(sent.rows), int(sent.rows) * len(sent.columns) * GUESSED_COLUMN_BYTES)
+        return explain.describe(placer.programs)
+
+    def _start(self, capacity: Capacity) -> tuple[Placer, Pending[None]]:
+        programs = Programs(self.names, self._lists, self._setup, self._settings, capacity.slots)
+        placer = Placer(RULES, self.graph.ctes, programs, self._settings, capacity)
+        return placer, Pending(self.ending(self.graph, placer))

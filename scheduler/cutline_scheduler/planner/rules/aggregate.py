@@ -1,0 +1,93 @@
+"""GROUP BY and whole-table aggregates.
+
+Where every call has a mergeable form, each task aggregates its own rows and only those partials are shuffled.
+Otherwise the rows are, on the group key; with no key, they are gathered.
+"""
+
+import math
+from dataclasses import replace
+
+from cutline_common.program import Reading
+from cutline_scheduler.planner.calls import Call, WindowCall
+from cutline_scheduler.planner.mergeable import HOLISTIC, Merge, merge_of
+from cutline_scheduler.planner.nodes import Aggregate, Filter, Limit, Node, Project, Scan, Window
+from cutline_scheduler.planner.placed import Placed
+from cutline_scheduler.planner.placer import Placer
+from cutline_scheduler.planner.rules.distinct_aggregate import rewrite_distinct
+from cutline_scheduler.planner.rules.grouping_sets import rewrite_grouping_sets
+
+SAMPLE_ROWS = 65_536
+# Below this, a partial step that does not reduce costs less than finding that out.
+WORTH_SAMPLING_ROWS = 1_000_000
+_GROUPING_ARGUMENTS = 63  # As many as GROUPING() takes.
+
+
+async def place_aggregate(node: Aggregate, placer: Placer) -> Placed:
+    source = await placer.place(node.input)
+    if node.sets is None and source.is_grouped_by(node.groups):
+        return source.then(node)
+    if source.whole and not node.groups:
+        return replace(source.then(node), rows=len(node.sets or [()]))
+    if small := await placer.small(source):
+        return small[0].then(node)
+
+    merges = {name: merge for name, call in node.calls.items() if (merge := merge_of(call, placer.names))}
+    unmerged = [call for name, call in node.calls.items() if name not in merges]
+    if node.sets is not None:
+        repeats = len(set(map(frozenset, node.sets))) < len(node.sets)
+        if unmerged or repeats or len(node.groups) > _GROUPING_ARGUMENTS:
+            return await placer.place(await rewrite_grouping_sets(node, source, placer))
+    elif any(call.distinct for call in unmerged) and (
+        rewritten := await rewrite_distinct(node, source, merges, placer)
+    ):
+        return await placer.place(rewritten)
+    elif not node.groups:
+        if unmerged:
+            return placer.serial(
+                node, [source], f"{unmerged[0].function} has no partial form, and there is no GROUP BY"
+            )
+    elif (
+        unmerged
+        or any(call.function in HOLISTIC for call in node.calls.values())
+        or not await _reduces(node, source, placer)
+    ):
+        return placer.hashed(source, node.groups).read(Reading.HASH).then(node)
+    return _in_two_steps(node, source, merges, placer)
+
+
+def _in_two_steps(node: Aggregate, source: Placed, merges: dict[str, Merge], placer: Placer) -> Placed:
+    groupings = node.groupings
+    if node.sets is not None and node.groups:  # This tells a set's NULL from the data's.
+        groupings = (*groupings, (placer.names.typed("BIGINT", "grouping set"), node.groups))
+    keys = (*node.groups, *(name for name, _ in groupings))
+    calls = {merge.partial_name: merge.partial for merge in merges.values()}
+    partial = source.then(replace(node, calls=calls, groupings=groupings))
+    if node.groups:
+        partials = placer.hashed(partial, keys if node.sets else node.groups, any_order=True).read(Reading.HASH)
+    else:
+        partials = replace(placer.plain(replace(partial, rows=placer.width)).read(Reading.WHOLE), rows=1)
+    combined = partials.then(Aggregate(partials.node, keys, {m.combined_name: m.combine for m in merges.values()}))
+    return combined.then(
+        Project(node, {name: merges[name].finish if name in merges else name for name in node.columns})
+    )
+
+
+async def _reduces(node: Aggregate, source: Placed, placer: Placer) -> bool:
+    """Whether a task has far fewer groups than rows. A plain scan is sampled to see; anything else is assumed to."""
+    if source.rows < WORTH_SAMPLING_ROWS or not all(isinstance(below, Scan | Project) for below in source.node.walk()):
+        return True
+    sample = Limit(_first_split(source.keeping(node.groups).node), SAMPLE_ROWS)
+    number = placer.names.typed("BIGINT", "row of its group")
+    numbered = Window(sample, {number: WindowCall(Call("row_number"), node.groups)})
+    # The stage outputs one row for each that repeats a group, so its size is the answer.
+    repeats = Project(Filter(numbered, (f"{number} > 1",)), {number: number})
+    repeated = (await placer.measure(placer.plain(Placed(repeats, SAMPLE_ROWS)))).rows
+    # As with birthdays, n rows of g groups hold about n * n / 2g repeats.
+    groups = SAMPLE_ROWS**2 / (2 * repeated) if repeated else math.inf
+    return repeated > SAMPLE_ROWS / 4 or groups < source.rows / placer.width / 2
+
+
+def _first_split(node: Node) -> Node:
+    if isinstance(node, Scan):
+        return replace(node, whole=True, first_split=True)
+    return node.with_inputs([_first_split(child) for child in node.inputs])

@@ -1,0 +1,36 @@
+"""LIMIT and OFFSET, with or without an order.
+
+A few rows: each task keeps its first `offset + limit`, and one task picks among those.
+Many rows: a range exchange, in which each task finds its part of the slice by exact counts.
+"""
+
+from dataclasses import replace
+
+from cutline_common.program import Slice
+from cutline_scheduler.planner.nodes import Limit, Sort
+from cutline_scheduler.planner.placed import Placed
+from cutline_scheduler.planner.placer import Placer
+
+FEW_ROWS = 10_000
+
+
+async def place_limit(node: Limit, placer: Placer) -> Placed:
+    sort = node.input if isinstance(node.input, Sort) else None
+    source = await placer.place(sort.input if sort else node.input)
+
+    def limited(placed: Placed, limit: Limit) -> Placed:
+        kept = (placed.then(sort) if sort else placed).then(limit)
+        return kept if limit.limit is None else replace(kept, rows=min(kept.rows, limit.limit))
+
+    if source.whole:
+        return limited(source, node)
+    if small := await placer.small(source):
+        return limited(small[0], node)
+    if node.limit is not None:
+        first = Limit(node.input, node.offset + node.limit)
+        if node.offset + node.limit <= FEW_ROWS:
+            return limited(placer.gather(limited(source, first)), node)
+        if not sort:
+            source = limited(source, first)
+    sent = placer.ranged(source, sort.keys if sort else (), peers_matter=False)
+    return sent.apply(Slice(node.offset, node.limit), sent.columns, sent.columns)
