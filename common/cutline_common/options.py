@@ -44,7 +44,8 @@ class NodeOptions:
                     f"Listening on {listen} without a token would let anyone who can connect use this node. "
                     "Give --token, or --allow-no-token on a network that you trust"
                 )
-        return Access(self.token, self.tls_cert, self.tls_key, self.tls_ca)
+        files = (self.tls_cert, self.tls_key, self.tls_ca)
+        return Access(self.token, *(path and Path(path).absolute() for path in files))
 
 
 def parse_bytes(text: str) -> int:
@@ -54,11 +55,3 @@ def parse_bytes(text: str) -> int:
         raise CutlineError(f"{text!r} is not a size such as 500MB or 2GiB")
     number, prefix, binary = match.groups()
     return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
-
-
-def refuse_inside_data(flag: str, folder: Path, data: tuple[str, ...]) -> None:
-    """SQL may touch whatever is under --data, so a node's own folders must lie apart from it."""
-    own = folder.resolve()
-    for root in (Path(root).resolve() for root in data if "://" not in root):
-        if own.is_relative_to(root):
-            raise CutlineError(f"{flag} {folder} is inside --data {root}, where SQL could change it. Move it outside")

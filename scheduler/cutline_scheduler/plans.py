@@ -26,6 +26,7 @@ class PlannedStage:
     serial_reason: str | None = None
     # Whether a second attempt, given the same input, gives the same rows in the same order.
     repeatable: bool = True
+    scan_rows: int = 0  # An estimate of the rows that a serial stage reads from files, to warn of a large one.
 
 
 @dataclass(frozen=True)

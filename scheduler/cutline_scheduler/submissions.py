@@ -39,6 +39,15 @@ class JobState(StrEnum):
 
 
 @dataclass(frozen=True)
+class StageStatus:
+    id: int
+    tasks: int
+    running: int
+    finished: int
+    rows: int
+
+
+@dataclass(frozen=True)
 class JobStatus:
     id: str
     sql: str  # Its beginning, if it is long.
@@ -54,6 +63,7 @@ class JobStatus:
     warnings: tuple[str, ...] = ()
     error: str | None = None
     error_kind: ErrorKind | None = None
+    by_stage: tuple[StageStatus, ...] = ()  # While it runs.
 
 
 @dataclass(frozen=True)

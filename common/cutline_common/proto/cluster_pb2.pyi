@@ -101,7 +101,6 @@ class FromScheduler(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     WELCOME_FIELD_NUMBER: _builtins.int
-    CONTEXT_FIELD_NUMBER: _builtins.int
     LAUNCH_FIELD_NUMBER: _builtins.int
     ABORT_FIELD_NUMBER: _builtins.int
     RECALL_FIELD_NUMBER: _builtins.int
@@ -110,8 +109,6 @@ class FromScheduler(_message.Message):
     CHUNK_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def welcome(self) -> Global___Welcome: ...
-    @_builtins.property
-    def context(self) -> Global___StageContext: ...
     @_builtins.property
     def launch(self) -> Global___Launch: ...
     @_builtins.property
@@ -132,7 +129,6 @@ class FromScheduler(_message.Message):
         self,
         *,
         welcome: Global___Welcome | None = ...,
-        context: Global___StageContext | None = ...,
         launch: Global___Launch | None = ...,
         abort: Global___TaskId | None = ...,
         recall: Global___TaskId | None = ...,
@@ -140,11 +136,11 @@ class FromScheduler(_message.Message):
         dismiss: Global___Dismiss | None = ...,
         chunk: Global___Chunk | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["abort", b"abort", "body", b"body", "chunk", b"chunk", "context", b"context", "dismiss", b"dismiss", "drop", b"drop", "launch", b"launch", "recall", b"recall", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["abort", b"abort", "body", b"body", "chunk", b"chunk", "dismiss", b"dismiss", "drop", b"drop", "launch", b"launch", "recall", b"recall", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort", b"abort", "body", b"body", "chunk", b"chunk", "context", b"context", "dismiss", b"dismiss", "drop", b"drop", "launch", b"launch", "recall", b"recall", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort", b"abort", "body", b"body", "chunk", b"chunk", "dismiss", b"dismiss", "drop", b"drop", "launch", b"launch", "recall", b"recall", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["welcome", "context", "launch", "abort", "recall", "drop", "dismiss", "chunk"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["welcome", "launch", "abort", "recall", "drop", "dismiss", "chunk"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -354,30 +350,23 @@ Global___TaskId: _TypeAlias = TaskId  # noqa: Y015
 
 @_typing.final
 class StageContext(_message.Message):
-    """What a stage's tasks share. It comes before the first of them, and again when a source has moved."""
+    """What a stage's tasks share: tasks.StageContext as MessagePack, in Zstandard."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    JOB_FIELD_NUMBER: _builtins.int
-    STAGE_FIELD_NUMBER: _builtins.int
     PACKED_FIELD_NUMBER: _builtins.int
     UNPACKED_SIZE_FIELD_NUMBER: _builtins.int
-    job: _builtins.str
-    stage: _builtins.int
     packed: _builtins.bytes
-    """tasks.StageContext as MessagePack, in Zstandard."""
     unpacked_size: _builtins.int
     def __init__(
         self,
         *,
-        job: _builtins.str = ...,
-        stage: _builtins.int = ...,
         packed: _builtins.bytes = ...,
         unpacked_size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "packed", b"packed", "stage", b"stage", "unpacked_size", b"unpacked_size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["packed", b"packed", "unpacked_size", b"unpacked_size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -389,19 +378,25 @@ class Launch(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     PART_FIELD_NUMBER: _builtins.int
+    CONTEXT_FIELD_NUMBER: _builtins.int
     part: _builtins.bytes
     """tasks.Part as MessagePack."""
     @_builtins.property
     def id(self) -> Global___TaskId: ...
+    @_builtins.property
+    def context(self) -> Global___StageContext:
+        """With an executor's first task of the stage, and again when a source has moved."""
+
     def __init__(
         self,
         *,
         id: Global___TaskId | None = ...,
         part: _builtins.bytes = ...,
+        context: Global___StageContext | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "id", b"id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "part", b"part"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "id", b"id", "part", b"part"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,202 @@
+"""The executor process: it serves its shuffle files, and works for a scheduler whenever it can reach one."""
+
+import importlib
+import ipaddress
+import queue
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import grpc
+import structlog
+
+from cutline_common import logs
+from cutline_common.access import Access
+from cutline_common.addresses import split_address
+from cutline_common.errors import CutlineError
+from cutline_common.proto import cluster_pb2 as pb
+from cutline_common.shuffle_client import ShuffleClient
+from cutline_common.storage import Storage, make_private
+from cutline_common.version import PROTOCOL_VERSION, engine_version
+from cutline_executor import process, resources
+from cutline_executor.crew import Crew
+from cutline_executor.membership import Membership
+from cutline_executor.options import ExecutorOptions
+from cutline_executor.runner import Slot
+from cutline_executor.shuffle_server import ShuffleServer
+from cutline_executor.store import Store
+
+RECONNECT_SECONDS = 0.1
+RECHECK_SECONDS = 5.0  # Between looks at data that could not be seen.
+STOP_SECONDS = 3.0
+# Loading numba takes most of a second. It is done when there has been nothing else to do for this long.
+WARM_AFTER_SECONDS = 0.5
+WARM_MODULES = ("cutline_common.keys.kernels", "cutline_executor.kernels.hash", "cutline_executor.kernels.gather")
+REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNIMPLEMENTED)
+
+log = structlog.get_logger()
+
+
+def serve(options: ExecutorOptions, on_ready: Callable[[str], None] = lambda address: None) -> None:
+    """Block until SIGINT, or until drained after SIGTERM. Call it on the main thread."""
+    logs.configure(options.log_format, options.log_level)
+    split_address(options.scheduler)
+    access = options.access(options.listen)
+    slots, memory = resources.settle(options.slots, options.memory)
+    process.tune()
+    # A slot that runs Python must hand the interpreter to the threads that bring tasks and serve fetches quickly.
+    sys.setswitchinterval(0.001)
+    with ExitStack() as stack:
+        folder = Path(options.work_dir or stack.enter_context(tempfile.TemporaryDirectory(prefix="cutline-")))
+        store = stack.enter_context(closing(Store(folder.absolute())))
+        make_private(folder)
+        server = ShuffleServer(store, options.listen, access)
+        stack.callback(server.stop)
+        host, port = split_address(options.advertise or options.listen)
+        hello = pb.Register(
+            protocol_version=PROTOCOL_VERSION,
+            engine_version=engine_version(),
+            name=options.name,
+            host="" if _is_wildcard(host) else host,
+            port=(options.advertise and port) or server.port,
+            slots=slots,
+            memory=memory,
+        )
+        Agent(options, access, store, hello, on_ready).run()
+    log.info("executor_stopped")
+
+
+class Agent:
+    def __init__(
+        self,
+        options: ExecutorOptions,
+        access: Access,
+        store: Store,
+        hello: pb.Register,
+        on_ready: Callable[[str], None],
+    ) -> None:
+        self._options = options
+        self._access = access
+        self._store = store
+        self._hello = hello
+        self._on_ready: Callable[[str], None] | None = on_ready
+        self._news: queue.SimpleQueue[int | Exception | None] = queue.SimpleQueue()  # A signal, or the end.
+        self._leaving = threading.Event()
+        self._membership: Membership | None = None
+        self._crew: Crew | None = None
+
+    def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda number, _frame: self._news.put(number))
+        worker = threading.Thread(target=self._work, name="membership", daemon=True)
+        worker.start()
+        news = self._await_news()
+        self._leaving.set()
+        if news == signal.SIGTERM and self._membership and self._crew:
+            log.info("executor_draining", seconds=self._options.drain_seconds)
+            self._membership.send(pb.FromExecutor(draining=pb.Draining()))
+            with suppress(queue.Empty):
+                news = self._news.get(timeout=self._options.drain_seconds)
+        if self._membership:
+            self._membership.close()
+        worker.join(STOP_SECONDS)
+        if isinstance(news, Exception):
+            raise news
+
+    def _await_news(self) -> int | Exception | None:
+        cold = True
+        while True:
+            with suppress(queue.Empty):
+                return self._news.get(timeout=WARM_AFTER_SECONDS / 2 if cold else 1.0)
+            crew = self._crew
+            if cold and crew and not crew.busy and time.monotonic() - crew.idle_since > WARM_AFTER_SECONDS:
+                cold = False
+                threading.Thread(target=_warm, name="warm", daemon=True).start()
+
+    def _work(self) -> None:
+        try:
+            with self._access.channel(self._options.scheduler) as channel:
+                self._keep_joining(channel)
+        except Exception as error:
+            self._news.put(error)
+        else:
+            self._news.put(None)
+
+    def _keep_joining(self, channel: grpc.Channel) -> None:
+        scheduler, patience = self._options.scheduler, self._options.connect_seconds
+        absent_since = None
+        while not self._leaving.is_set():
+            membership = self._membership = Membership(channel, self._access, self._hello)
+            try:
+                welcome = membership.welcome()
+                absent_since = None
+                if self._belong(membership, welcome):
+                    return
+            except grpc.RpcError as error:
+                if error.code() in REFUSALS:
+                    raise CutlineError(
+                        f"The scheduler at {scheduler} refused this executor: {error.details()}"
+                    ) from None
+                if absent_since is None and not self._leaving.is_set():
+                    log.warning("scheduler_unreachable", scheduler=scheduler, error=error.details(), retrying=True)
+                absent_since = absent_since or time.monotonic()
+                if patience and time.monotonic() - absent_since > patience:
+                    raise CutlineError(f"Cannot reach the scheduler at {scheduler}: {error.details()}") from None
+            finally:
+                membership.close()
+            self._leaving.wait(RECONNECT_SECONDS)
+
+    def _belong(self, membership: Membership, welcome: pb.Welcome) -> bool:
+        """Work until the stream ends. The scheduler then forgets what was done here, so nothing is kept."""
+        self._store.address = welcome.address
+        storage = Storage(tuple(welcome.data), welcome.unrestricted)
+        problems = _look_at(storage)
+        share = self._hello.memory // self._hello.slots
+        with ExitStack() as stack:
+            # By this deadline the scheduler has dropped a peer that is silent.
+            client = stack.enter_context(closing(ShuffleClient(self._access, 10 * welcome.heartbeat_seconds)))
+            folders = [self._store.folder / f"slot-{index}" for index in range(self._hello.slots)]
+            slots = [stack.enter_context(closing(Slot(self._store, client, storage, share, each))) for each in folders]
+            crew = Crew(slots, self._store, membership.send)
+            stack.callback(crew.close)
+            stack.callback(membership.close)
+            stack.callback(setattr, self, "_crew", None)
+            membership.send(pb.FromExecutor(ready=pb.Ready(problems=problems)))
+            self._crew = crew
+            log.info("executor_registered", executor=welcome.name, slots=self._hello.slots, memory=self._hello.memory)
+            for problem in problems:
+                log.warning("executor_cannot_see_data", problem=problem)
+            if problems:
+                threading.Thread(target=self._recheck, args=(membership, storage, problems), daemon=True).start()
+            if self._on_ready:
+                self._on_ready(welcome.address)
+                self._on_ready = None
+            return membership.obey(crew)
+
+    def _recheck(self, membership: Membership, storage: Storage, problems: list[str]) -> None:
+        while problems and not self._leaving.wait(RECHECK_SECONDS) and membership is self._membership:
+            if problems != (problems := _look_at(storage)):
+                membership.send(pb.FromExecutor(ready=pb.Ready(problems=problems)))
+
+
+def _look_at(storage: Storage) -> list[str]:
+    problems = storage.problems()
+    with suppress(OSError):  # Then it is one of the problems.
+        storage.enter()
+    return problems
+
+
+def _is_wildcard(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_unspecified
+    return False
+
+
+def _warm() -> None:
+    for module in WARM_MODULES:
+        importlib.import_module(module)

@@ -1,0 +1,1 @@
+"""Carries out what the job state machine decides, on the event loop."""

@@ -1,0 +1,168 @@
+"""What a job's tasks reported, and what follows from it: measures, parts, contexts, log lines and the report."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from cutline_common.cluster_wire import encode_context
+from cutline_common.errors import ErrorKind, QueryError
+from cutline_common.key_rows import decode_rows, plain
+from cutline_common.program import Hashed, Plain, Ranged, Reading, Shuffle
+from cutline_common.proto import cluster_pb2 as pb
+from cutline_common.reports import Run
+from cutline_common.settings import Settings
+from cutline_common.tasks import Part, Source, StageContext
+from cutline_scheduler.jobs.commands import Accept, Log, Prepare
+from cutline_scheduler.jobs.graph import planned_inputs
+from cutline_scheduler.plans import Capacity, Measure, PlannedStage, Step
+from cutline_scheduler.sizing import Exchange, SketchSummary, size_stage
+
+# Work on the reports of this many tasks takes about as long as handing it to a thread and back.
+LIGHT_TASKS = 16
+
+
+@dataclass(frozen=True)
+class Preparation:
+    parts: tuple[Part, ...]
+    context: pb.StageContext
+    lines: list[Log]
+
+
+@dataclass
+class _Entry:
+    planned: PlannedStage
+    exchange: Exchange
+    parts: tuple[Part, ...] = ()
+    tasks: dict[int, dict[str, Any]] = field(default_factory=dict)  # Of the accepted attempts.
+    readings: set[Reading] = field(default_factory=set)
+    logged: bool = False
+
+    @property
+    def output(self) -> str:
+        match self.planned.stage.output:
+            case Plain(purpose):
+                return purpose
+            case Hashed():
+                return "broadcast" if self.readings == {Reading.WHOLE} else "hash"
+        return "range"
+
+    def summary(self) -> dict[str, Any]:
+        tasks = self.tasks.values()
+        return {
+            "output": self.output,
+            "rows": sum(task["rows_out"] for task in tasks),
+            "bytes": sum(task["bytes_out"] for task in tasks),
+            "cuts": self.exchange.cuts,
+            "sizes": self.exchange.sizes,
+            "serial_reason": self.planned.serial_reason,
+        }
+
+
+class Ledger:
+    """One thread at a time may call, except for `is_light`."""
+
+    def __init__(self, job: str, settings: Settings) -> None:
+        self.measures: dict[int, Measure] = {}
+        self._job = job
+        self._settings = settings
+        self._entries: dict[int, _Entry] = {}
+        self._epoch = time.time() - time.monotonic()
+
+    def is_light(self, sources: Iterable[int], stage: int | None = None) -> bool:
+        """Whether measuring these stages, or preparing `stage` from them, is quick enough for the event loop."""
+        entries = [self._entries.get(id) for id in sources]
+        tasks = self._settings.partitions + sum(len(entry.parts) for entry in entries if entry)
+        if stage is not None and (own := self._entries.get(stage)):
+            tasks += sum(map(len, own.planned.splits.values()))
+        return tasks <= LIGHT_TASKS
+
+    def extend(self, step: Step) -> None:
+        for planned in step.stages:
+            self._entries[planned.stage.id] = _Entry(planned, Exchange(planned.stage))
+            for each in planned.stage.inputs:
+                if isinstance(each.source, Shuffle):
+                    self._entries[each.source.stage].readings.add(each.source.reading)
+
+    def measure(self, ended: frozenset[int], capacity: Capacity) -> Mapping[int, Measure]:
+        for id in ended - self.measures.keys():
+            self.measures[id] = self._entries[id].exchange.measure(self._settings, capacity)
+        return dict(self.measures)
+
+    def prepare(self, command: Prepare, capacity: Capacity) -> Preparation:
+        entry = self._entries[command.stage]
+        exchanges = {id: self._entries[id].exchange for id in command.sources}
+        entry.parts = entry.parts or size_stage(entry.planned, exchanges, self._settings, capacity)
+        if not entry.parts:
+            raise QueryError(f"Stage {command.stage} was sized to no tasks", ErrorKind.INTERNAL)
+        sources = {
+            id: tuple(Source(*place, *exchanges[id].span(task)) for task, place in enumerate(places))
+            for id, places in command.sources.items()
+        }
+        context = encode_context(StageContext(entry.planned.stage, self._settings, sources))
+        return Preparation(entry.parts, context, self._stage_lines(command.sources))
+
+    def accept(self, command: Accept) -> Callable[[], Log]:
+        """Returns a maker of the task's log line, which can wait until nothing more urgent is to be done."""
+        id, report, written = command.id, command.report, command.report.written
+        entry = self._entries[id.stage]
+        try:
+            sketch = entry.exchange.accept(id.task, written)
+        except QueryError as error:
+            origin = f"It came from task {id.task} of stage {id.stage}, on {command.executor}"
+            raise QueryError(f"{error} {origin}", error.kind) from None
+        task = entry.tasks[id.task] = {
+            "task": id.task,
+            "executor": command.executor,
+            "attempt": id.attempt,
+            "rows_in": report.rows_in,
+            "rows_out": written.rows,
+            "rows_borrowed": report.rows_borrowed,
+            "bytes_in": report.bytes_in,
+            "bytes_out": written.bytes_out,
+            "bytes_spilled": report.bytes_spilled,
+            "sketch_bytes": len(written.sketch),
+            "started_at": round(self._epoch + command.started, 6),
+            "seconds": round(report.seconds, 6),
+            "phases": {name: round(seconds, 6) for name, seconds in report.phases.items()},
+        }
+        return lambda: self._task_line(id.stage, task, written.runs, sketch)
+
+    def last_lines(self) -> list[Log]:
+        return self._stage_lines(id for id, entry in self._entries.items() if entry.tasks)
+
+    def describe(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "id": id,
+                "inputs": planned_inputs(entry.planned),
+                **entry.summary(),
+                "distribution": entry.exchange.distribution() if isinstance(entry.planned.stage.output, Ranged) else [],
+                "task_count": len(entry.parts),
+                "tasks": [entry.tasks[task] for task in sorted(entry.tasks)],
+            }
+            for id, entry in self._entries.items()
+        ]
+
+    def _task_line(self, stage: int, task: dict[str, Any], runs: tuple[Run, ...], sketch: SketchSummary | None) -> Log:
+        fields = {"job_id": self._job, "stage": stage, **task, "runs": _runs(runs), "sketch": sketch and vars(sketch)}
+        del fields["started_at"], fields["sketch_bytes"]
+        return Log("info", "task_finished", fields)
+
+    def _stage_lines(self, stages: Iterable[int]) -> list[Log]:
+        """A stage's line waits for its cuts, which are fixed when its first reader is sized."""
+        lines = []
+        for id in stages:
+            if not (entry := self._entries[id]).logged:
+                entry.logged = True
+                fields = {"job_id": self._job, "stage": id, "tasks": len(entry.parts), **entry.summary()}
+                lines.append(Log("info", "stage_finished", fields))
+        return lines
+
+
+def _runs(runs: tuple[Run, ...]) -> list[dict[str, Any]]:
+    keys = iter(plain(decode_rows([key for run in runs for key in (run.least, run.greatest) if key is not None])))
+    return [
+        {"rows": run.rows, "nulls": run.nulls, "keys": None if run.least is None else [next(keys), next(keys)]}
+        for run in runs
+    ]
