@@ -15,7 +15,7 @@ from pathlib import Path
 import grpc
 import structlog
 
-from cutline_common import logs
+from cutline_common import logs, resources
 from cutline_common.access import Access
 from cutline_common.addresses import split_address
 from cutline_common.errors import CutlineError
@@ -23,7 +23,7 @@ from cutline_common.proto import cluster_pb2 as pb
 from cutline_common.shuffle_client import ShuffleClient
 from cutline_common.storage import Storage, make_private
 from cutline_common.version import PROTOCOL_VERSION, engine_version
-from cutline_executor import process, resources
+from cutline_executor import process
 from cutline_executor.crew import Crew
 from cutline_executor.membership import Membership
 from cutline_executor.options import ExecutorOptions
@@ -166,7 +166,7 @@ class Agent:
             stack.callback(crew.close)
             stack.callback(membership.close)
             stack.callback(setattr, self, "_crew", None)
-            membership.send(pb.FromExecutor(ready=pb.Ready(problems=problems)))
+            membership.ready(problems)
             self._crew = crew
             log.info("executor_registered", executor=welcome.name, slots=self._hello.slots, memory=self._hello.memory)
             for problem in problems:

@@ -17,7 +17,7 @@ from cutline_executor.crew import Crew
 
 
 class Membership:
-    """`welcome` and `obey` raise grpc.RpcError when the stream is refused or breaks."""
+    """`welcome`, `ready` and `obey` raise grpc.RpcError when the stream is refused or breaks."""
 
     def __init__(self, channel: grpc.Channel, access: Access, hello: pb.Register) -> None:
         self._outbox: queue.SimpleQueue[pb.FromExecutor | None] = queue.SimpleQueue()
@@ -36,6 +36,11 @@ class Membership:
         welcome: pb.Welcome = next(self._call).welcome
         self._heartbeat_seconds = welcome.heartbeat_seconds
         return welcome
+
+    def ready(self, problems: list[str]) -> None:
+        """Returns once the scheduler counts this executor in."""
+        self.send(pb.FromExecutor(ready=pb.Ready(problems=problems)))
+        next(self._call)
 
     def obey(self, crew: Crew) -> bool:
         """Pass on the scheduler's orders. Returns whether they ended with a dismissal."""

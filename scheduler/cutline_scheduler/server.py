@@ -67,7 +67,7 @@ async def _serve(
         stack.push_async_callback(server.stop, 0.1)
         coordinator = Coordinator(options, state, access)
         sessions = Sessions(coordinator, storage, state)
-        stack.callback(sessions.shutdown)
+        stack.callback(sessions.close)
         stack.push_async_callback(coordinator.close)
         coordinator.resume(sessions.replan)
 

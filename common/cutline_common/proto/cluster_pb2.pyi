@@ -106,6 +106,7 @@ class FromScheduler(_message.Message):
     RECALL_FIELD_NUMBER: _builtins.int
     DROP_FIELD_NUMBER: _builtins.int
     DISMISS_FIELD_NUMBER: _builtins.int
+    ADMITTED_FIELD_NUMBER: _builtins.int
     CHUNK_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def welcome(self) -> Global___Welcome: ...
@@ -124,6 +125,8 @@ class FromScheduler(_message.Message):
     @_builtins.property
     def dismiss(self) -> Global___Dismiss: ...
     @_builtins.property
+    def admitted(self) -> Global___Admitted: ...
+    @_builtins.property
     def chunk(self) -> Global___Chunk: ...
     def __init__(
         self,
@@ -134,13 +137,14 @@ class FromScheduler(_message.Message):
         recall: Global___TaskId | None = ...,
         drop: Global___DropJob | None = ...,
         dismiss: Global___Dismiss | None = ...,
+        admitted: Global___Admitted | None = ...,
         chunk: Global___Chunk | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["abort", b"abort", "body", b"body", "chunk", b"chunk", "dismiss", b"dismiss", "drop", b"drop", "launch", b"launch", "recall", b"recall", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["abort", b"abort", "admitted", b"admitted", "body", b"body", "chunk", b"chunk", "dismiss", b"dismiss", "drop", b"drop", "launch", b"launch", "recall", b"recall", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort", b"abort", "body", b"body", "chunk", b"chunk", "dismiss", b"dismiss", "drop", b"drop", "launch", b"launch", "recall", b"recall", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort", b"abort", "admitted", b"admitted", "body", b"body", "chunk", b"chunk", "dismiss", b"dismiss", "drop", b"drop", "launch", b"launch", "recall", b"recall", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["welcome", "launch", "abort", "recall", "drop", "dismiss", "chunk"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["welcome", "launch", "abort", "recall", "drop", "dismiss", "admitted", "chunk"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -268,6 +272,23 @@ class Ready(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Ready: _TypeAlias = Ready  # noqa: Y015
+
+@_typing.final
+class Admitted(_message.Message):
+    """Jobs are now planned with this executor in mind."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Admitted: _TypeAlias = Admitted  # noqa: Y015
 
 @_typing.final
 class Heartbeat(_message.Message):

@@ -122,7 +122,7 @@ def _check(job: LiveJob, edition: str | None) -> None:
         raise QueryError(
             "The result was lost after part of it had been read, and what was made again may differ from that part. "
             "Run the query again",
-            ErrorKind.TRANSIENT,
+            ErrorKind.LOST_INPUT,
         )
 
 
