@@ -9,7 +9,7 @@ import pyarrow as pa
 from cutline_common.key_rows import encode_rows
 from cutline_common.keys import Columns, sort_order
 from cutline_common.keys.arrays import column_of, concatenate, take
-from cutline_common.merged_sketch import FEW_ITEMS, MergedSketch, Series
+from cutline_common.merged_sketch import FEW_ITEMS, MergedSketch
 from cutline_common.ordering import Bound, Ordering, SortField
 from cutline_common.sketch import Sketch
 
@@ -68,20 +68,23 @@ def choose_cuts(merged: MergedSketch, partitions: int, *, peers_matter: bool) ->
 
 def route(cuts: Cuts, sketches: Mapping[int, Sketch], ordering: Ordering) -> dict[int, tuple[int, int]]:
     """The first and the last range that each producer's extremes and NULL run overlap. Each must have rows."""
-    series = Series(sketches)
-    ends = np.concatenate((series.piece_starts[:-1], series.piece_starts[1:] - 1))
-    pieces, count = len(series.piece_producers), len(cuts.bounds)
-    # A cut within a producer's ties falls after its first row with that key, and before its last.
-    places = [2 * cut.producer + (cut.offset > 0) for cut in cuts.bounds]
-    ties = np.concatenate((places, 2 * series.piece_producers, 2 * series.piece_producers + 1))
-    keys = [*concatenate([cuts.keys, take(series.columns, ends)]), column_of(ties, pa.int64())]
+    pieces, producers = [cuts.keys], []
+    for producer, sketch in sketches.items():
+        extremes = sketch.extremes()
+        null_run = [pa.nulls(2, sketch.types[0])] if sketch.nulls else None
+        for piece in filter(None, (extremes, null_run)):
+            pieces.append(piece)
+            producers.append(producer)
+    # Among equal keys, a cut within a producer's ties falls after its first row and before its last.
+    ties = [2 * cut.producer + (cut.offset > 0) for cut in cuts.bounds]
+    ties += [2 * producer + end for producer in producers for end in (0, 1)]
+    keys = [*concatenate(pieces), column_of(np.array(ties), pa.int64())]
     order = sort_order(keys, (*ordering, SortField()), few_rows=FEW_ITEMS)
     ranges = np.empty_like(order)
-    ranges[order] = (order < count).cumsum()
+    ranges[order] = (order < len(cuts.bounds)).cumsum()
 
     spans: dict[int, tuple[int, int]] = {}
-    firsts, lasts = ranges[count:].reshape(2, pieces).tolist()
-    for producer, first, last in zip(series.piece_producers.tolist(), firsts, lasts, strict=True):
+    for producer, (first, last) in zip(producers, ranges[len(cuts.bounds) :].reshape(-1, 2).tolist(), strict=True):
         other_first, other_last = spans.get(producer, (first, last))
         spans[producer] = min(first, other_first), max(last, other_last)
     return spans

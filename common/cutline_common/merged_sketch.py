@@ -12,53 +12,40 @@ import pyarrow as pa
 from cutline_common.keys import Columns, changes, sort_order
 from cutline_common.keys.arrays import concatenate, take
 from cutline_common.ordering import Ordering
-from cutline_common.sketch import EXTREME, WEIGHTS, Sketch
+from cutline_common.sketch import EXTREME, Sketch, Stack
 
 # The scheduler loads no kernel until a stage has a few hundred producers.
 FEW_ITEMS = 1 << 18
 _NULL_HEIGHT = np.array([EXTREME], np.int8)
 
 
-class Series:
-    """The keys of some sketches, end to end. A producer's NULL run is one more key, after its greatest."""
-
-    def __init__(self, sketches: Mapping[int, Sketch]) -> None:
-        pieces: list[Columns] = []
-        heights, producers, self.null_counts = [], [], {}
-        for producer, sketch in sorted(sketches.items()):
-            if stack := sketch.stack():
-                pieces.append(stack.columns)
-                heights.append(stack.heights)
-                producers.append(producer)
-            if sketch.nulls:
-                self.null_counts[len(pieces)] = sketch.nulls  # By piece.
-                pieces.append([pa.nulls(1, sketch.types[0])])
-                heights.append(_NULL_HEIGHT)
-                producers.append(producer)
-        self.columns = concatenate(pieces)
-        self.heights = np.concatenate(heights)
-        self.piece_starts = np.cumsum([0, *map(len, heights)])
-        self.piece_producers = np.array(producers)
-
-    def weights(self) -> np.ndarray:
-        weights = WEIGHTS[self.heights]
-        weights[self.piece_starts[list(self.null_counts)]] = list(self.null_counts.values())
-        return weights
-
-
 class MergedSketch:
-    """Items in the total order (key, producer). At least one sketch must have rows."""
+    """Items in the total order (key, producer). A producer's NULL run is one item. Some sketch must have rows."""
 
     def __init__(self, sketches: Mapping[int, Sketch], ordering: Ordering) -> None:
-        series = Series(sketches)
+        pieces: list[tuple[int, Stack]] = []
+        null_runs = []
+        for producer, sketch in sorted(sketches.items()):
+            if stack := sketch.stack():
+                pieces.append((producer, stack))
+            if sketch.nulls:
+                pieces.append((producer, Stack([pa.nulls(1, sketch.types[0])], _NULL_HEIGHT)))
+                null_runs.append(sketch.nulls)
         self.ordering = ordering
-        self.nulls = sum(series.null_counts.values())
-        self._null_items = len(series.null_counts)
-        self._piece_starts, self._piece_producers = series.piece_starts, series.piece_producers
-        self._order = sort_order(series.columns, ordering, few_rows=FEW_ITEMS)
-        self.columns = take(series.columns, self._order)
-        self.before = np.zeros(len(self._order) + 1, np.int64)  # Rows before each item, and last all rows.
-        series.weights().take(self._order).cumsum(out=self.before[1:])
+        self.nulls, self._null_items = sum(null_runs), len(null_runs)
+        self._piece_producers = [producer for producer, _ in pieces]
+        self._piece_starts = np.cumsum([0, *(len(stack.heights) for _, stack in pieces)])
+        columns = concatenate([stack.columns for _, stack in pieces])
+        self._order = sort_order(columns, ordering, few_rows=FEW_ITEMS)
+        self.columns = take(columns, self._order)
+        heights = np.concatenate([stack.heights for _, stack in pieces]).take(self._order)
+
+        self.before = np.zeros(len(heights) + 1, np.int64)  # The rows before each item, and last all rows.
+        weights = self.before[1:]
+        np.left_shift(1, heights, out=weights, where=heights != EXTREME, dtype=np.int64)
+        if null_runs:
+            weights[slice(len(null_runs)) if ordering[0].nulls_first else slice(-len(null_runs), None)] = null_runs
+        weights.cumsum(out=weights)
         self.count = int(self.before[-1])
 
     def items_at(self, ranks: np.ndarray) -> np.ndarray:
@@ -71,14 +58,18 @@ class MergedSketch:
         return first, first + len(self._order) - self._null_items - 1
 
     @cached_property
-    def peer_edges(self) -> np.ndarray:
-        """The first item of each key, and last the number of items."""
-        return np.append(np.flatnonzero(changes(self.columns)), len(self._order))
+    def _changes(self) -> bytes:
+        return changes(self.columns).tobytes() + b"\1"
 
     def peers(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each item, where those with its key start and stop."""
-        following = self.peer_edges.searchsorted(items, "right")
-        return self.peer_edges[following - 1], self.peer_edges[following]
+        """For each of some ascending items, where those with its key start and stop."""
+        spans, start, stop = [], 0, 0
+        for item in items.tolist():
+            if item >= stop:
+                start, stop = self._changes.rindex(1, 0, item + 1), self._changes.index(1, item + 1)
+            spans.append((start, stop))
+        starts, stops = np.array(spans, np.int64).reshape(-1, 2).T
+        return starts, stops
 
     def tied(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         """Whether these peers are known to be several rows. One value alone is no sign of that, whatever its weight."""
@@ -90,13 +81,13 @@ class MergedSketch:
         """An item's producer, and that producer's first item with the same key."""
         piece = self._piece_starts.searchsorted(self._order[item], "right") - 1
         first = first_peer + self._order[first_peer:item].searchsorted(self._piece_starts[piece])
-        return int(self._piece_producers[piece]), int(first)
+        return self._piece_producers[piece], int(first)
 
     def heavy_keys(self, rows: float) -> Columns:
         """The keys that more than so many rows share."""
-        edges = self.peer_edges
-        heavy = np.flatnonzero(np.diff(self.before[edges]) > rows)
-        return take(self.columns, edges[heavy[self.tied(edges[heavy], edges[heavy + 1])]])
+        starts, stops = self.peers(self.items_at(np.arange(1, self.count + 1, max(int(rows), 1))))
+        heavy = (self.before[stops] - self.before[starts] > rows) & self.tied(starts, stops)
+        return take(self.columns, np.unique(starts[heavy]))
 
     def quantiles(self, steps: int) -> Columns:
         """The values at `steps` + 1 even ranks, from the first to the last. There must be values."""

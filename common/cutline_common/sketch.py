@@ -19,7 +19,6 @@ from cutline_common.ordering import Ordering
 K = 800
 SHIPPED_ITEMS = 900
 EXTREME = -1  # The height of the least and the greatest key, which stand for no rows.
-WEIGHTS = np.array([*(1 << height for height in range(63)), 0])  # By height, EXTREME included.
 
 _GONE = -2
 _SMALLEST_LEVEL = 8
@@ -137,6 +136,11 @@ class Sketch:
         if len(self._stacks) > 1 or (most is not None and self._items - 2 > most):
             self._compact(most)
         return self._stacks[0] if self._stacks else None
+
+    def extremes(self) -> Columns | None:
+        """Two rows: the first and the last value in the key's order."""
+        stack = self.stack()
+        return take(stack.columns, np.array([0, len(stack.heights) - 1])) if stack else None
 
     def _compact(self, most: int | None = None) -> None:
         columns = concatenate([stack.columns for stack in self._stacks])

@@ -15,6 +15,10 @@ from cutline_common.keys.arrays import column_of, dtype_of, is_bytes, take, vali
 from cutline_common.ordering import Ordering
 from cutline_common.sketch import EXTREME, SHIPPED_ITEMS, K, Sketch, Stack
 
+# A sketch of very long strings ships fewer items, to stay near this size.
+_SHIPPED_BYTES = 1 << 20
+_FEWEST_ITEMS = 128
+
 _READING = pa.ipc.IpcReadOptions(use_threads=False)
 _PLAIN = pa.ipc.IpcWriteOptions(use_threads=False)
 _COMPRESSED = pa.ipc.IpcWriteOptions(use_threads=False, compression="zstd")
@@ -24,6 +28,10 @@ def encode(sketch: Sketch) -> bytes:
     stack = sketch.stack(SHIPPED_ITEMS)
     if stack is None:
         return write_levels([pa.nulls(0, kind) for kind in sketch.types], [], sketch.count, sketch.nulls)
+    size = sum(column.nbytes for column in stack.columns if is_bytes(column.type))
+    if size > _SHIPPED_BYTES:
+        stack = sketch.stack(max(len(stack.heights) * _SHIPPED_BYTES // size, _FEWEST_ITEMS))
+        assert stack is not None
     heights = stack.heights[1:-1]
     rows = np.concatenate(([0], heights.argsort(kind="stable") + 1, [len(heights) + 1]))
     return write_levels(take(stack.columns, rows), [1, *np.bincount(heights), 1], sketch.count, sketch.nulls)
@@ -89,23 +97,26 @@ def _read(data: bytes, ordering: Ordering) -> Sketch:
         deltas = values_of(columns[0])
         columns[0] = column_of(deltas.cumsum(dtype=deltas.dtype), sketch.types[0], validity_of(columns[0]))
     offsets = values_of(levels.offsets)
-    stack = Stack(columns, _heights((offsets[1:] - offsets[:-1]).tolist(), count - nulls))
+    fewest = _FEWEST_ITEMS if any(map(is_bytes, sketch.types)) else K
+    stack = Stack(columns, _heights((offsets[1:] - offsets[:-1]).tolist(), count - nulls, fewest))
     _require(len(stack.heights) == len(columns[0]), "it has keys outside its levels")
     _check_order(stack, ordering)
     sketch.absorb(stack, count, nulls)
     return sketch
 
 
-def _heights(row_sizes: list[int], values: int) -> np.ndarray:
+def _heights(row_sizes: list[int], values: int, fewest: int) -> np.ndarray:
     """The height of each key, if KLL could have made levels of these sizes from so many values."""
     _require(len(row_sizes) > 2 and row_sizes[0] == row_sizes[-1] == 1, "it lacks its levels or its extremes")
     sizes = row_sizes[1:-1]
     weight = sum(size << height for height, size in enumerate(sizes))
     _require(weight == values < 2**63, f"its levels stand for {weight} values, but it counts {values}")
     _require(min(sizes) >= 0 and sum(sizes) <= SHIPPED_ITEMS, f"it has {sum(sizes)} items")
-    # A new level is made only from one that holds about k items.
+    # A new level is made only from one that holds about `fewest` items or more.
     top = len(sizes) - 1
-    _require(sizes[top] > 0 and (top == 0 or K << top <= 4 * values), f"{values} values cannot fill {top + 1} levels")
+    _require(
+        sizes[top] > 0 and (top == 0 or fewest << top <= 4 * values), f"{values} values cannot fill {top + 1} levels"
+    )
     return np.array([EXTREME, *range(top + 1), EXTREME], np.int8).repeat(row_sizes)
 
 

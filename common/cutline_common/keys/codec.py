@@ -4,7 +4,7 @@ A fixed-width column is one word, or two if it needs 128 bits. A string is its b
 length. A column with NULLs starts with a word that places them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -18,6 +18,8 @@ from cutline_common.ordering import Ordering
 INFINITY = {2: 0x7C00, 4: 0x7F80_0000, 8: 0x7FF0_0000_0000_0000}
 # Strings that agree on this many bytes are told apart by comparison.
 _DEEPEST_CHUNK = 64
+_SAMPLE_ROWS = 2048
+_PACKED_BITS = 40  # About what fits beside a row number.
 _SIGN = np.int64(-(2**63))
 
 
@@ -94,9 +96,23 @@ def _string_words(column: pa.Array, valid: np.ndarray | None, descending: bool) 
         return kernels.string_chunks(data, _pick(starts, rows), _pick(lengths, rows), depth)
 
     longest = int(lengths.max())
-    for depth in range(0, min(longest, _DEEPEST_CHUNK), 8):
-        yield Word(partial(chunks, depth), descending)
-    yield Word(partial(_pick, lengths) if longest <= _DEEPEST_CHUNK else partial(_ranks, column), descending)
+    leading = [partial(chunks, depth) for depth in range(0, min(longest, _DEEPEST_CHUNK), 8)]
+    last = partial(_pick, lengths) if longest <= _DEEPEST_CHUNK else partial(_ranks, column)
+    for read in [partial(_ranks, column)] if _wide_and_repeated(column, leading) else [*leading, last]:
+        yield Word(read, descending)
+
+
+def _wide_and_repeated(column: pa.Array, leading: Sequence[Callable[[np.ndarray], np.ndarray]]) -> bool:
+    """Whether ranking the distinct strings is likely quicker than comparing every copy of each, word by word."""
+    if len(column) < 16 * _SAMPLE_ROWS:
+        return False
+    sample = np.arange(_SAMPLE_ROWS) * len(column) // _SAMPLE_ROWS
+    chunks = (read(sample) for read in leading)
+    if sum((int(chunk.max()) - int(chunk.min())).bit_length() for chunk in chunks) <= _PACKED_BITS:
+        return False
+    repeats = _SAMPLE_ROWS - len(take([column], sample)[0].unique())
+    # A sample of s among d distinct values has about s^2 / 2d repeats. Ranking pays while d < rows / 8.
+    return repeats * len(column) > 4 * _SAMPLE_ROWS**2
 
 
 def _ranks(column: pa.Array, rows: np.ndarray | None) -> np.ndarray:

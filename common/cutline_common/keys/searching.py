@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from cutline_common.keys.arrays import INT128, Columns, bytes_of, flat, is_bytes, validity_of, values_of
+from cutline_common.keys.arrays import INT128, Columns, bytes_of, canonical, flat, is_bytes, validity_of, values_of
 from cutline_common.keys.codec import INFINITY, to_integers
 from cutline_common.ordering import Ordering, SortField
 
@@ -24,8 +24,8 @@ def search(sorted_columns: Columns, probes: Columns, ordering: Ordering, side: L
         return np.zeros(count, np.int64)
     spans = [(0, rows)] * count
     for column, probe, field in zip(sorted_columns, probes, ordering, strict=False):
-        if probe.type != column.type and not is_bytes(column.type):
-            probe = probe.cast(column.type)
+        if probe.type != column.type and canonical(probe.type) != canonical(column.type):
+            probe = probe.cast(canonical(column.type))
         cells, wanted = _Cells(column), _Cells(probe)
         spans = [cells.narrow(*span, wanted.get(index), field) for index, span in enumerate(spans)]
     return np.array([span[edge] for span in spans], np.int64)

@@ -86,18 +86,19 @@ def _lay_out(
     inputs: Mapping[str, Exchange], splittable: frozenset[str], rows: Mapping[str, np.ndarray], bits: int, tasks: int
 ) -> tuple[list[int], list[_Hot]]:
     """Stripes the hot buckets over the idlest tasks, then cuts the rest to fill each task up to its share."""
-    costs, share = _row_costs(inputs), 1 / tasks
+    costs = _row_costs(inputs)
+    largest = 1 / tasks / 2  # Pieces of half a share still pack evenly.
     work = {name: rows[name] * costs[name] for name in inputs}
     # The small constant spreads the buckets that look empty.
     cold = np.sum(list(work.values()), axis=0) + 1e-12
     candidates = sorted(splittable & inputs.keys())
     suspects = {
-        int(value) >> 64 - bits for name in candidates for value in inputs[name].heavy_hashes(share / 2 / costs[name])
+        int(value) >> 64 - bits for name in candidates for value in inputs[name].heavy_hashes(largest / costs[name])
     }
     loads, hot = np.zeros(tasks), []
     for bucket in sorted(suspects, key=lambda bucket: (-cold[bucket], bucket)):
         heaviest, striped = max((work[name][bucket], name) for name in candidates)
-        stripes = min(ceil(heaviest / share), tasks)
+        stripes = min(ceil(heaviest / largest), tasks)
         if stripes > 1:
             chosen = np.sort(loads.argsort(kind="stable")[:stripes])
             loads[chosen] += heaviest / stripes + cold[bucket] - heaviest

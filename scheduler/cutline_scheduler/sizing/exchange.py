@@ -10,7 +10,7 @@ from cutline_common.cuts import Cuts, choose_cuts, route
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.key_rows import decode_rows, encode_rows, plain
 from cutline_common.keys import Columns
-from cutline_common.keys.arrays import take, values_of
+from cutline_common.keys.arrays import values_of
 from cutline_common.merged_sketch import MergedSketch
 from cutline_common.ordering import Bound, SortField
 from cutline_common.program import Hashed, Plain, Ranged, Stage
@@ -21,7 +21,6 @@ from cutline_scheduler.plans import Capacity, Measure
 from cutline_scheduler.sizing.counts import range_count, task_count
 
 _NO_RANGE = (0, -1)
-_ENDS = np.array([0, -1])
 
 
 @dataclass(frozen=True)
@@ -147,8 +146,8 @@ def _plain_rows(keys: Columns) -> list[list[Any]]:
 
 def _summary(sketch: Sketch, size: int) -> SketchSummary:
     least = greatest = None
-    if stack := sketch.stack():
-        extremes = _plain_rows(take(stack.columns, _ENDS % len(stack.heights)))
+    if keys := sketch.extremes():
+        extremes = _plain_rows(keys)
         if sketch.ordering[0].descending:
             extremes.reverse()
         least, greatest = (key[0] if len(key) == 1 else key for key in extremes)
