@@ -7,7 +7,7 @@ STUBS := cutline_common/proto
 protoc = $(BIN)/python -m grpc_tools.protoc -I$(STUBS)=proto --python_out=$(1) --grpc_python_out=$(1) \
 	--plugin=$(BIN)/protoc-gen-mypy --mypy_out=quiet:$(1) proto/*.proto
 
-.PHONY: demo test lint stubs simulate
+.PHONY: bench demo test lint stubs simulate
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -33,3 +33,7 @@ stubs: .venv/installed
 
 simulate: .venv/installed
 	$(BIN)/python -m tests.scheduler.simulation 0 10000
+
+bench: .venv/installed
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m benchmarks $(QUERIES_FLAG) $(SUITES)

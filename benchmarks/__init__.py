@@ -1,0 +1,1 @@
+"""Speed and memory targets, measured side by side with peers. See docs/benchmarks.md."""
