@@ -1,26 +1,42 @@
 """A DuckDB instance that reaches only a Storage's data, and whose settings SQL cannot change."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import duckdb
 
-from cutline_common.storage import SESSION_SETTINGS, Storage
+from cutline_common.locating import add_functions
+from cutline_common.object_files import ObjectFiles
+from cutline_common.storage import Storage
 
+# An executor serves DuckDB the spans of text files under this prefix, each by a random name.
+SPAN_PREFIX = "span://task/"
+
+_SESSION_SETTINGS = ["TimeZone", "Calendar", "default_order", "default_null_order", "search_path", "schema"]
+_SCAN_SETTINGS = ["enable_profiling", "parquet_metadata_cache"]
 _START = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "allow_persistent_secrets": False,
     "python_enable_replacements": False,
+    "enable_external_file_cache": False,  # It would know an object only by its time, to the second.
 }
 
 
 def open_sandboxed(storage: Storage, settings: Mapping[str, Any]) -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(config={**_START, **settings})
+    connection.register_filesystem(ObjectFiles())
+    add_functions(connection, storage)
     # Most writers leave NaN out of a column's statistics, which would then prune the rows that hold it.
     connection.execute("SET GLOBAL parquet_can_have_nan = true; SET GLOBAL parquet_metadata_cache = true")
     if not storage.unrestricted:
-        connection.execute("SET allowed_directories = ?", [list(storage.data)])
+        connection.execute("SET allowed_directories = ?", [[*storage.data, SPAN_PREFIX]])
         connection.execute("SET enable_external_access = false")
-    connection.execute(f"SET allowed_configs = {SESSION_SETTINGS}; SET lock_configuration = true")
+    connection.execute(f"SET allowed_configs = {_SESSION_SETTINGS + _SCAN_SETTINGS}; SET lock_configuration = true")
     return connection
+
+
+@cache
+def side_instance(storage: Storage) -> duckdb.DuckDBPyConnection:
+    return storage.open_duckdb(threads=1)

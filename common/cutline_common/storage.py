@@ -1,20 +1,19 @@
 """What SQL may read and write, and DuckDB instances that keep to it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cutline_common import object_store
 from cutline_common.errors import QueryError
 
 if TYPE_CHECKING:
     import duckdb
     from fsspec import AbstractFileSystem
 
-OBJECT_STORE = "s3://"
 PRIVATE_MARK = ".cutline-private"
-SESSION_SETTINGS = ["TimeZone", "Calendar", "default_order", "default_null_order", "search_path", "schema"]
 
 
 def is_url(path: str) -> bool:
@@ -53,26 +52,41 @@ class Storage:
 
     def check(self, path: str) -> str:
         """The absolute form of a path that SQL may touch, whether or not it exists. Any other is refused."""
+        if "\0" in path:
+            raise QueryError(f"Cannot access {path!r}: a path cannot hold a NUL character")
         absolute = self.absolute(path)
-        if is_url(absolute) and not absolute.startswith(OBJECT_STORE):
-            raise QueryError(f"Cannot access {path}: only local paths and {OBJECT_STORE} URLs are supported")
+        if is_url(absolute) and not absolute.startswith(object_store.PREFIX):
+            raise QueryError(f"Cannot access {path}: only local paths and {object_store.PREFIX} URLs are supported")
         if self.unrestricted:
             return absolute
         real = _real(absolute)
         if not any(f"{real}/".startswith(f"{_real(root).rstrip('/')}/") for root in self.data):
             allowed = ", ".join(self.data) or "none was given"
             raise QueryError(f"Cannot access {path}: it is outside the cluster's --data ({allowed})")
-        if not is_url(real) and any((folder / PRIVATE_MARK).exists() for folder in (Path(real), *Path(real).parents)):
+        if not is_url(real) and _is_private(real):
             raise QueryError(f"Cannot access {path}: it is in a state or work folder of the cluster")
         return absolute
+
+    def check_listed(self, paths: Iterable[str], listing: str) -> None:
+        """Check the many paths that a glob or a folder gave. The refusal does not tell what lies out of reach."""
+        if self.unrestricted:
+            return
+        folders_and_links = {
+            path if os.path.islink(path) else os.path.dirname(path) for path in map(self.absolute, paths)
+        }
+        try:
+            for path in folders_and_links:
+                self.check(path)
+        except QueryError:
+            raise QueryError(
+                f"Cannot access {listing}: it leads outside the cluster's --data, or into a state or work folder"
+            ) from None
 
     def filesystem(self, path: str) -> "tuple[AbstractFileSystem, str]":
         """The fsspec filesystem that holds a path, and the checked, absolute path."""
         path = self.check(path)
         if is_url(path):
-            from cutline_common.object_store import s3
-
-            return s3(), path
+            return object_store.s3(), path
         from fsspec.implementations.local import LocalFileSystem
 
         return LocalFileSystem(), path
@@ -83,9 +97,7 @@ class Storage:
         for root in self.data:
             try:
                 if is_url(root):
-                    from cutline_common.object_store import probe
-
-                    probe(self.check(root))
+                    object_store.probe(self.check(root))
                 else:
                     os.scandir(root).close()
             except (OSError, QueryError) as error:
@@ -100,7 +112,7 @@ class Storage:
         temp_dir: Path | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> "duckdb.DuckDBPyConnection":
-        """A new in-memory instance, locked but for `SESSION_SETTINGS`. Without `temp_dir` it never spills."""
+        """A new in-memory instance, locked but for a session's own settings. Without `temp_dir` it never spills."""
         from cutline_common.sandbox import open_sandboxed
 
         settings = {"threads": threads, "temp_directory": str(temp_dir or ""), **(config or {})}
@@ -108,9 +120,20 @@ class Storage:
             settings["memory_limit"] = f"{memory}B"
         return open_sandboxed(self, settings)
 
+    def side_cursor(self) -> "duckdb.DuckDBPyConnection":
+        """A cursor for looking at files, which is no session's or task's and so is never busy."""
+        from cutline_common.sandbox import side_instance
+
+        return side_instance(self).cursor()
+
 
 def _real(path: str) -> str:
     if not is_url(path):
         return os.path.realpath(path)
     # Some servers and proxies resolve dots in a key, so such a key lies nowhere for sure.
     return "" if ".." in path.split("/") else path
+
+
+def _is_private(path: str) -> bool:
+    parent = os.path.dirname(path)
+    return os.path.exists(f"{path}/{PRIVATE_MARK}") or (parent != path and _is_private(parent))

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.records import Column, empty_relation
+from cutline_common.storage import Storage
 from cutline_common.tasks import Task
 
 
@@ -24,6 +25,7 @@ class TaskContext:
     memory: int  # Bytes that the task may hold outside DuckDB.
     cancelled: threading.Event
     temp_dir: Path | None = None  # For what does not fit in `memory`.
+    storage: Storage = field(default_factory=Storage)
     rows_in: int = 0
     rows_borrowed: int = 0
     bytes_in: int = 0

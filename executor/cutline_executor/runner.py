@@ -9,6 +9,7 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
+from cutline_common import object_store
 from cutline_common.quoting import literal
 from cutline_common.reports import TaskReport, Written
 from cutline_common.shuffle_client import ShuffleClient
@@ -40,10 +41,12 @@ class Slot:
 
     def run(self, task: Task, cancelled: threading.Event) -> TaskReport:
         started = time.perf_counter()
+        object_store.forget()
         try:
             with self._cursor(task) as connection, self._cursor(task) as aside, ExitStack() as held:
                 self._busy = (connection, aside)
-                context = TaskContext(task, aside, int(self._memory * (1 - DUCKDB_SHARE)), cancelled, self._temp_dir)
+                memory = int(self._memory * (1 - DUCKDB_SHARE))
+                context = TaskContext(task, aside, memory, cancelled, self._temp_dir, self._storage)
                 written = self._write(*self._rows(context, connection, held), context)
             context.check_cancelled()
         except Exception as error:

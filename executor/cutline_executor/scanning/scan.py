@@ -1,0 +1,100 @@
+"""One scan, from the check of its files' stamps to the count of its rows."""
+
+import json
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import duckdb
+from cachetools import LRUCache
+
+from cutline_common import files
+from cutline_common.errors import CutlineError, ErrorKind, QueryError
+from cutline_common.object_store import UNREACHABLE
+from cutline_common.records import empty_relation
+from cutline_common.scans import File, Format, Scan, Split
+from cutline_common.storage import Storage
+from cutline_executor.context import TaskContext
+from cutline_executor.scanning.readers import parquet_select, text_select
+from cutline_executor.scanning.rejects import RejectLog
+from cutline_executor.scanning.spans import Spans
+
+_first_seen: LRUCache[str, File] = LRUCache(200_000)
+_lock = threading.Lock()
+
+
+@contextmanager
+def scan_query(scan: Scan, split: Split, context: TaskContext, connection: duckdb.DuckDBPyConnection) -> Iterator[str]:
+    """A SELECT of the split's wanted columns. Run it on `connection`, to its end, inside the block."""
+    if not split.pieces:
+        yield empty_relation(tuple(column for column, _ in scan.wanted)) if scan.wanted else "SELECT 1 WHERE false"
+        return
+    storage = context.storage
+    listed = [*split.witnesses, *(piece.file for piece in split.pieces)]
+    storage.check_listed([file.path for file in listed], "the files of this task")
+    stamps = files.verify(listed, storage)
+    with ExitStack() as stack:
+        spans = stack.enter_context(Spans(connection, storage))
+        if scan.format == Format.PARQUET:
+            stack.enter_context(_fresh_footers(stamps, connection))
+            select = parquet_select(scan, split)
+        else:
+            rejects = stack.enter_context(RejectLog(scan, split, context, connection))
+            stack.enter_context(_counted_rows(context, connection))
+            select = text_select(scan, split, spans, rejects)
+        try:
+            yield select
+        except Exception as error:
+            if not context.cancelled.is_set():
+                _explain(error, listed, spans, storage)
+            raise
+    files.verify(listed, storage)
+    context.rows_in += split.rows
+
+
+def _explain(error: Exception, listed: Sequence[File], spans: Spans, storage: Storage) -> None:
+    """Raise a better error, if there is one."""
+    if isinstance(error, CutlineError) and error.kind != ErrorKind.USER:
+        return
+    message = str(error)
+    if UNREACHABLE in message:
+        raise QueryError(message[message.index(UNREACHABLE) :].partition("\n")[0], ErrorKind.TRANSIENT) from None
+    files.verify(listed, storage)  # A file that is being rewritten looks corrupt.
+    if (translated := spans.translate(message)) != message:
+        raise QueryError(translated) from None
+
+
+@contextmanager
+def _fresh_footers(stamps: Sequence[File], connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+    """Go round DuckDB's footer cache for a file that was rewritten: one that kept its size and time would fool it."""
+    with _lock:
+        pairs = [(_first_seen.setdefault(stamp.path, stamp), stamp) for stamp in stamps]
+    if all(first == stamp for first, stamp in pairs):
+        yield
+        return
+    connection.execute("SET SESSION parquet_metadata_cache = false")
+    try:
+        yield
+    finally:
+        connection.execute("SET SESSION parquet_metadata_cache = true")
+
+
+@contextmanager
+def _counted_rows(context: TaskContext, connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+    """Text has no row count but the profiler's. The first such scan of a task counts for them all."""
+    if connection.execute("SELECT current_setting('enable_profiling')").fetchall()[0][0]:
+        yield
+        return
+    connection.execute("SET enable_profiling = 'no_output'")
+    try:
+        yield
+        context.rows_in += sum(map(_text_rows, json.loads(connection.get_profiling_information()).get("operator", ())))
+    finally:
+        connection.execute("RESET enable_profiling")
+
+
+def _text_rows(operator: dict[str, Any]) -> int:
+    if operator["name"].startswith(("READ_CSV", "READ_JSON", "READ_NDJSON")):
+        return operator["intermediate_rows"]
+    return sum(map(_text_rows, operator.get("children", ())))

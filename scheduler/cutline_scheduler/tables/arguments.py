@@ -1,0 +1,46 @@
+"""The arguments of a call to a file reader."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from cutline_common.quoting import identifier
+from cutline_common.storage import Storage
+from cutline_common.tokens import item_end, tokenize
+
+
+@dataclass(frozen=True)
+class Arguments:
+    paths: tuple[str, ...]
+    options: Mapping[str, str]  # By name, each value as SQL.
+    storage: Storage
+
+    def value(self, option: str, default: Any = None) -> Any:
+        if option not in self.options:
+            return default
+        return _evaluate(self.options[option], self.storage)
+
+
+def as_sql(options: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(f"{identifier(name)} = {value}" for name, value in options.items())
+
+
+@lru_cache(maxsize=256)
+def parse_arguments(text: str, storage: Storage) -> Arguments:
+    """Takes apart what DuckDB exports: the paths, then options such as `(header = CAST(TRUE AS BOOLEAN))`."""
+    data, tokens = text.encode(), tokenize(text)
+    end = item_end(tokens, 0)
+    paths = _evaluate(data[: tokens[end - 1].stop].decode(), storage)
+    options = {}
+    while end + 1 < len(tokens):
+        item = tokens[end + 1 : (end := item_end(tokens, end + 1))]
+        while item[0].text == "(":
+            item = item[1:-1]
+        options[item[0].word] = data[item[2].start : item[-1].stop].decode()
+    return Arguments((paths,) if isinstance(paths, str) else tuple(paths), options, storage)
+
+
+def _evaluate(expression: str, storage: Storage) -> Any:
+    with storage.side_cursor() as cursor:
+        return cursor.execute(f"SELECT {expression}").fetchall()[0][0]

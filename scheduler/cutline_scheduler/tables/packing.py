@@ -1,0 +1,77 @@
+"""Shares a table's row groups and files among tasks, keeping their order."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cutline_common.scans import File, Piece
+from cutline_common.settings import MIB
+from cutline_common.storage import is_url
+
+# Work is counted in bytes to decode.
+LEAST_WORK = 4 * MIB  # Less is done before another task could start.
+MOST_WORK = 256 * MIB  # A few seconds.
+_MOST_FILES = 2000  # In an automatic split, which bounds a task's message.
+
+
+class Unit(NamedTuple):
+    """The least that a task reads."""
+
+    piece: Piece
+    rows: int
+    stored: int
+    work: float
+
+
+@dataclass(frozen=True)
+class Sharing:
+    split_bytes: int  # 0 is automatic.
+    slots: int
+
+    def tasks(self, work: float, files: int = 1) -> int:
+        """How many automatic splits to make: one for each slot, in as few rounds as keep a task short."""
+        slots = max(1, self.slots)
+        if work < LEAST_WORK * slots:
+            return max(1, int(work // LEAST_WORK))
+        return slots * math.ceil(max(work / MOST_WORK, files / _MOST_FILES) / slots)
+
+    def pack(self, units: Sequence[Unit]) -> list[list[Unit]]:
+        return self._by_bytes(units) if self.split_bytes else self._evenly(units)
+
+    def _by_bytes(self, units: Sequence[Unit]) -> list[list[Unit]]:
+        groups: list[list[Unit]] = []
+        filled = 0
+        for unit in units:
+            filled += max(1, unit.stored)
+            if not groups or filled > self.split_bytes:
+                groups.append([])
+                filled = max(1, unit.stored)
+            groups[-1].append(unit)
+        return groups
+
+    def _evenly(self, units: Sequence[Unit]) -> list[list[Unit]]:
+        total = sum(unit.work for unit in units)
+        groups: list[list[Unit]] = [[] for _ in range(self.tasks(total, len({unit.piece.index for unit in units})))]
+        done = 0.0
+        for unit in units:
+            groups[min(len(groups) - 1, int((done + unit.work / 2) / max(1, total) * len(groups)))].append(unit)
+            done += unit.work
+        return [group for group in groups if group]
+
+
+def opening_work(file: File) -> int:
+    """What it costs to open a file, however small."""
+    return 2 * MIB if is_url(file.path) else MIB // 4
+
+
+def join_pieces(units: Sequence[Unit], ends: dict[int, int]) -> tuple[Piece, ...]:
+    """One piece for each file. `ends` has where the spans of each file end, to tell that one is whole."""
+    spans: dict[int, Piece] = {}
+    for unit in units:
+        piece, first = unit.piece, spans.get(unit.piece.index, unit.piece)
+        span = (first.span[0], piece.span[1]) if first.span and piece.span else None
+        spans[piece.index] = Piece(piece.file, piece.index, span, first.options)
+    return tuple(
+        Piece(piece.file, index) if piece.span == (0, ends.get(index)) else piece for index, piece in spans.items()
+    )

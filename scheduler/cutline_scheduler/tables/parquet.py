@@ -1,0 +1,71 @@
+"""Parquet files, which tasks share by row group."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from cutline_common.records import Column
+from cutline_common.scans import File, Piece, Split
+from cutline_common.storage import Storage
+from cutline_scheduler.tables.footers import Footer, read_footers
+from cutline_scheduler.tables.packing import Sharing, Unit, join_pieces, opening_work
+from cutline_scheduler.tables.widths import UNKNOWN_WIDTH, fixed_width
+
+_SAMPLED_FILES = 16  # Estimates come from the first files, so that a file which is pruned is never opened.
+
+
+class ParquetLayout:
+    serial_reason = None
+
+    def __init__(self, files: tuple[File, ...], storage: Storage, *, schema_given: bool) -> None:
+        self._files = files
+        self._storage = storage
+        self._schema_given = schema_given
+        self._widths: dict[Column, float] = {}
+
+    @cached_property
+    def _sample(self) -> list[Footer]:
+        return read_footers(self._files[:_SAMPLED_FILES], self._storage)
+
+    @cached_property
+    def rows(self) -> int:
+        sampled = sum(file.size for file in self._files[:_SAMPLED_FILES])
+        return sum(footer.rows for footer in self._sample) * sum(file.size for file in self._files) // sampled
+
+    def width(self, column: Column) -> float:
+        if column not in self._widths:
+            self._widths[column] = fixed_width(column.type) or self._variable_width(column.name)
+        return self._widths[column]
+
+    def _variable_width(self, name: str) -> float:
+        chunks = [chunk for footer in self._sample for chunk in footer.chunks.get(name, ())]
+        rows = sum(footer.rows for footer in self._sample if name in footer.chunks)
+        if not rows:
+            return UNKNOWN_WIDTH
+        # A dictionary hides how long the values are, so let the extremes speak for them.
+        decoded = sum(
+            max(chunk.decoded, chunk.rows * (len(chunk.least or "") + len(chunk.greatest or "")) / 2) + 4 * chunk.rows
+            for chunk in chunks
+        )
+        return decoded / rows
+
+    def splits(self, indexes: Sequence[int], row_bytes: float, sharing: Sharing) -> tuple[Split, ...]:
+        footers = dict(
+            zip(indexes, read_footers([self._files[index] for index in indexes], self._storage), strict=True)
+        )
+        units, ends = [], {}
+        for index, footer in footers.items():
+            file, start = self._files[index], 0
+            for rows, stored in footer.groups:
+                if rows:
+                    work = rows * row_bytes + (0 if start else opening_work(file))
+                    units.append(Unit(Piece(file, index, (start, start + rows)), rows, stored, work))
+                    start += rows
+            ends[index] = start
+
+        splits = []
+        for group in sharing.pack(units):
+            pieces = join_pieces(group, ends)
+            alike = all(footers[piece.index].schema == self._sample[0].schema for piece in pieces)
+            witnesses = () if alike or self._schema_given else self._files[:1]
+            splits.append(Split(pieces, sum(unit.rows for unit in group), witnesses))
+        return tuple(splits)

@@ -1,0 +1,123 @@
+"""Fixes a table's files, schema and options, so that a task that reads a few files sees what one DuckDB would."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import duckdb
+
+from cutline_common import files as listing
+from cutline_common.errors import QueryError
+from cutline_common.locating import READERS, find_files
+from cutline_common.quoting import literal
+from cutline_common.records import Column
+from cutline_common.scans import File, Format, Rejects
+from cutline_common.storage import Storage
+from cutline_scheduler.tables.arguments import Arguments, as_sql, parse_arguments
+from cutline_scheduler.tables.cutting import Reading
+from cutline_scheduler.tables.hive import partition_keys
+from cutline_scheduler.tables.parquet import ParquetLayout
+from cutline_scheduler.tables.table import Table
+from cutline_scheduler.tables.text import TextLayout, sampled_files
+
+_REJECTS = ("store_rejects", "rejects_table", "rejects_scan")
+# Options that each task would apply to its own files alone. They are restated for the whole table.
+_RESTATED = ("filename", "file_row_number", "hive_partitioning", "hive_types", "hive_types_autocast", *_REJECTS)
+# Options that describe the whole list of files to DuckDB's planner.
+_HINTS = ("explicit_cardinality", "column_statistics")
+
+
+def settle(connection: duckdb.DuckDBPyConnection, function: str, arguments: str, storage: Storage) -> Table | None:
+    """The table that an exported call reads, as its files are now. None if the function is not a file reader."""
+    function = function.lower()
+    if function not in READERS:
+        return None
+    parsed = parse_arguments(arguments, storage)
+    files = _list(parsed.paths, READERS[function], storage)
+    if not files and "allow_empty" in parsed.options:
+        return None
+    if not files:
+        raise QueryError(f"No files match {', '.join(parsed.paths)}")
+    table = _settle(function, arguments, files, storage)
+    if table.partition_keys:  # A filter on them may depend on the time zone.
+        return replace(table, timezone=connection.execute("SELECT current_setting('TimeZone')").fetchall()[0][0])
+    return table
+
+
+def _list(paths: Sequence[str], format: Format, storage: Storage) -> tuple[File, ...]:
+    plain = [path for path in paths if not listing.is_glob(path)]
+    if len(plain) == 1:
+        storage.check(plain[0])
+    else:
+        storage.check_listed(plain, "the list of files")
+    stamped = dict(zip(plain, listing.stamps(plain, storage), strict=True))
+    files: list[File] = []
+    for path in paths:
+        if file := stamped.get(path):
+            files.append(file)
+            continue
+        patterns = [path] if listing.is_glob(path) else find_files(path, format, storage)
+        names = [name for pattern in patterns for name in listing.expand(pattern, storage)]
+        files += filter(None, listing.stamps(names, storage))
+    return tuple(files)
+
+
+@lru_cache(maxsize=256)
+def _settle(function: str, text: str, files: tuple[File, ...], storage: Storage) -> Table:
+    format = READERS[function]
+    arguments = parse_arguments(text, storage)
+    with storage.side_cursor() as cursor:
+        described = cursor.execute(f"DESCRIBE FROM {function}({text})").fetchall()
+    columns = tuple(Column(name, type) for name, type, *_ in described)
+
+    generated = _generated_columns(arguments)
+    stored = [column for column in columns if column.name not in generated]
+    positions = {column.name.lower(): position for position, column in enumerate(stored)}
+    keys = {key: positions[key.lower()] for key in partition_keys(files, arguments) if key.lower() in positions}
+
+    options = {name: value for name, value in arguments.options.items() if name not in _RESTATED + _HINTS}
+    options["hive_partitioning"] = str(bool(keys))
+    if keys:
+        types = (f"{literal(key)}: {literal(stored[position].type)}" for key, position in keys.items())
+        options["hive_types"] = f"{{{', '.join(types)}}}"
+    by_name = format != Format.JSON and bool(arguments.value("union_by_name")) and len(files) > 1
+    if by_name:
+        del options["union_by_name"]
+        options["schema"] = _schema_option(stored)
+
+    rejects = _rejects(arguments)
+    layout: ParquetLayout | TextLayout
+    if format == Format.PARQUET:
+        layout = ParquetLayout(files, storage, schema_given="schema" in options)
+    else:
+        witnesses = sampled_files(format, files, arguments, options)
+        if format == Format.JSON and witnesses:
+            options["maximum_sample_files"] = str(len(witnesses))  # Or a span of one would be sampled too.
+        reading = Reading(format, function, arguments, options, stored, keys, witnesses, rejects is not None)
+        layout = TextLayout(files, reading)
+    sources = tuple(generated.get(column.name, positions.get(column.name.lower(), 0)) for column in columns)
+    return Table(format, function, as_sql(options), files, columns, sources, keys, rejects, layout, storage)
+
+
+def _generated_columns(arguments: Arguments) -> dict[str, str]:
+    """The columns that options add, each with the virtual column that holds the same."""
+    generated = {}
+    if name := arguments.value("filename"):
+        generated[name if isinstance(name, str) else "filename"] = "filename"
+    if arguments.value("file_row_number"):
+        generated["file_row_number"] = "file_row_number"
+    return generated
+
+
+def _schema_option(columns: Sequence[Column]) -> str:
+    fields = (
+        f"{literal(name)}: {{name: {literal(name)}, type: {literal(type)}, default_value: NULL}}"
+        for name, type in ((column.name, column.type) for column in columns)
+    )
+    return f"MAP {{{', '.join(fields)}}}"
+
+
+def _rejects(arguments: Arguments) -> Rejects | None:
+    if not any(arguments.value(option) for option in _REJECTS):
+        return None
+    return Rejects(arguments.value("rejects_table", "reject_errors"), arguments.value("rejects_scan", "reject_scans"))

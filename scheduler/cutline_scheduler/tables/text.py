@@ -1,0 +1,103 @@
+"""CSV and JSON files, which tasks share by file, and by spans of bytes where that is provably safe."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import pairwise
+
+from cutline_common.files import read_bytes
+from cutline_common.records import Column
+from cutline_common.scans import File, Format, Piece, Split
+from cutline_common.settings import MIB
+from cutline_scheduler.tables.arguments import Arguments
+from cutline_scheduler.tables.cutting import GLANCE, Cutter, Reading, Uncuttable, cutter_for
+from cutline_scheduler.tables.packing import LEAST_WORK, Sharing, Unit, join_pieces, opening_work
+from cutline_scheduler.tables.widths import UNKNOWN_WIDTH, fixed_width
+
+_LARGE = 2 * LEAST_WORK
+_COMPRESSION_RATIO = 4
+_SAMPLING = {Format.CSV: ("files_to_sniff", 10), Format.JSON: ("maximum_sample_files", 32)}  # DuckDB's defaults.
+
+
+def sampled_files(
+    format: Format, files: Sequence[File], arguments: Arguments, options: Mapping[str, str]
+) -> tuple[File, ...]:
+    """The files from which DuckDB works out the table's types and date formats."""
+    if "schema" in options or not arguments.value("auto_detect", format == Format.CSV or "columns" not in options):
+        return ()
+    count = arguments.value(*_SAMPLING[format])
+    return tuple(dict.fromkeys(files if count < 0 or arguments.value("union_by_name") else files[:count]))
+
+
+class TextLayout:
+    def __init__(self, files: tuple[File, ...], reading: Reading) -> None:
+        self._files = files
+        self._reading = reading
+        self._cutters: dict[File, Cutter | Uncuttable] = {}
+
+    @cached_property
+    def rows(self) -> int:
+        largest = max(self._files, key=lambda file: file.size)
+        head = b"" if self._reading.is_compressed(largest) else read_bytes(largest, 0, GLANCE, self._reading.storage)
+        line = len(head) / head.count(b"\n") if b"\n" in head else 10 * len(self._reading.columns)
+        return math.ceil(sum(map(self._text_bytes, self._files)) / line)
+
+    def width(self, column: Column) -> float:
+        return fixed_width(column.type) or UNKNOWN_WIDTH
+
+    @cached_property
+    def serial_reason(self) -> str | None:
+        """Why a large file that is most of the table goes to one task."""
+        largest = max(self._files, key=self._text_bytes)
+        size = self._text_bytes(largest)
+        if size < _LARGE or 2 * size <= sum(map(self._text_bytes, self._files)):
+            return None
+        cutter = self._cutter(largest)
+        if isinstance(cutter, Uncuttable):
+            return f"{largest.path} cannot be split: {cutter}"
+        if not any(cutter.cut_after(largest.size * quarter // 4) for quarter in (1, 2, 3)):
+            return f"{largest.path} cannot be split: no newline was found that is sure to end a row"
+        return None
+
+    def splits(self, indexes: Sequence[int], row_bytes: float, sharing: Sharing) -> tuple[Split, ...]:
+        files = {index: self._files[index] for index in indexes}
+        total = sum(map(self._work, files.values()))
+        share = total / sharing.tasks(total, len(files))
+        units, done = [], 0
+        for index, file in files.items():
+            if sharing.split_bytes:
+                # Text has no row groups, so the least split_bytes would otherwise give each line a task.
+                step = max(sharing.split_bytes, 1024, min(file.size // 64, MIB))
+                offsets: Iterable[int] = range(step, file.size, step)
+            else:
+                ends = range(int(-done % share), file.size, max(1, int(share)))
+                offsets = [end for end in ends if share / 16 < end < file.size - share / 16]
+            units += self._units(file, index, list(offsets))
+            done += self._work(file)
+        sizes = {index: file.size for index, file in files.items()}
+        return tuple(Split(join_pieces(group, sizes), 0, self._reading.witnesses) for group in sharing.pack(units))
+
+    def _units(self, file: File, index: int, offsets: list[int]) -> list[Unit]:
+        cutter = self._cutter(file) if offsets else None
+        if not isinstance(cutter, Cutter):
+            return [Unit(Piece(file, index), 0, file.size, self._work(file))]
+        cuts = {cut for offset in offsets if (cut := cutter.cut_after(offset))}
+        units = []
+        for start, stop in pairwise([0, *sorted(cuts), file.size]):
+            piece = Piece(file, index, (start, stop), cutter.later_options if start else cutter.first_options)
+            units.append(Unit(piece, 0, stop - start, self._work(file) * (stop - start) / file.size))
+        return units
+
+    def _cutter(self, file: File) -> Cutter | Uncuttable:
+        if file not in self._cutters:
+            try:
+                self._cutters[file] = cutter_for(file, self._reading)
+            except Uncuttable as reason:
+                self._cutters[file] = reason.with_traceback(None)
+        return self._cutters[file]
+
+    def _text_bytes(self, file: File) -> int:
+        return file.size * (_COMPRESSION_RATIO if self._reading.is_compressed(file) else 1)
+
+    def _work(self, file: File) -> int:
+        return self._text_bytes(file) + opening_work(file)
