@@ -1,6 +1,6 @@
 """The SQL that reads a split: a call to DuckDB's reader for each span, and one for each run of whole files."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cutline_common.files import escape
 from cutline_common.quoting import identifier, literal
@@ -30,52 +30,51 @@ def _runs(scan: Scan, split: Split) -> Iterator[list[Piece]]:
 
 
 def _parquet_run(scan: Scan, split: Split, run: Sequence[Piece]) -> str:
-    witnesses = [] if split.witnesses == (run[0].file,) else list(split.witnesses)
-    paths = [escape(file.path) for file in witnesses + [piece.file for piece in run]]
-    filters = [f"file_index >= {len(witnesses)}"] if witnesses else []
+    own = [piece.file.path for piece in run]
+    witnesses = [file.path for file in split.witnesses]
+    filters = _leaving_out(witnesses, own, "filename")
     if span := run[0].span:
         filters += [f"file_row_number >= {span[0]}", f"file_row_number < {span[1]}"]
-    sources: dict[int | str, str] = {position: f"column{position}" for position in range(len(scan.names))}
+    aliases = [f"column{position}" for position in range(len(scan.names))]
     # The aliases also uncover a virtual column that a real one of its name would hide.
-    call = f"{_call(scan, paths, scan.options)} AS files({', '.join(sources.values())})"
-    sources |= {"filename": "filename", "file_row_number": "file_row_number"}
-    if _wants(scan, "file_index"):
-        sources["file_index"] = _file_index(run, f"file_index::BIGINT + {1 - len(witnesses)}")
-    return _select(scan, sources, call, filters)
+    call = f"{_call(scan, map(escape, dict.fromkeys(witnesses + own)), scan.options)} AS files({', '.join(aliases)})"
+    virtual = {"filename": "filename", "file_row_number": "file_row_number"}
+    return _select(scan, aliases, {**virtual, "file_index": _file_index(run, own, "filename")}, call, filters)
 
 
 def _text_run(scan: Scan, split: Split, run: Sequence[Piece], spans: Spans, rejects: RejectLog) -> str:
     own = [spans.name(piece) if piece.span else piece.file.path for piece in run]
     witnesses = [] if run[0].options else [file.path for file in split.witnesses]
     paths = [path if spans.owns(path) else escape(path) for path in dict.fromkeys(witnesses + own)]
+    filename = identifier(_FILE)
+    filters = _leaving_out(witnesses, own, filename)
     options = [*(run[0].options or scan.options), *rejects.options()]
-    unread = sorted(set(witnesses) - set(own))
-    filters = [f"{identifier(_FILE)} NOT IN ({_listed(unread)})"] if unread else []
-    if unread or _wants(scan, "filename") or _wants(scan, "file_index"):
+    if filters or any(isinstance(source, str) for _, source in scan.wanted):
         options.append(f"filename = {literal(_FILE)}")
-    sources: dict[int | str, str] = {position: identifier(name) for position, name in enumerate(scan.names)}
-    sources["filename"] = literal(run[0].file.path) if run[0].span else identifier(_FILE)
-    if _wants(scan, "file_index"):
-        sources["file_index"] = _file_index(run, f"list_position([{_listed(own)}], {identifier(_FILE)})")
-    return _select(scan, sources, _call(scan, paths, options), filters)
+    virtual = {
+        "filename": literal(run[0].file.path) if run[0].span else filename,
+        "file_index": _file_index(run, own, filename),
+    }
+    return _select(scan, [identifier(name) for name in scan.names], virtual, _call(scan, paths, options), filters)
 
 
-def _select(scan: Scan, sources: dict[int | str, str], call: str, filters: Sequence[str]) -> str:
-    columns = ", ".join(f"{sources[source]} AS {column.name}" for column, source in scan.wanted) or "1"
-    return f"SELECT {columns} FROM {call}" + (f" WHERE {' AND '.join(filters)}" if filters else "")
+def _select(scan: Scan, stored: Sequence[str], virtual: Mapping[str, str], call: str, filters: Sequence[str]) -> str:
+    columns = [f"{stored[at] if isinstance(at, int) else virtual[at]} AS {column.name}" for column, at in scan.wanted]
+    return f"SELECT {', '.join(columns) or 1} FROM {call}" + (f" WHERE {' AND '.join(filters)}" if filters else "")
+
+
+def _leaving_out(witnesses: Sequence[str], own: Sequence[str], filename: str) -> list[str]:
+    unread = sorted(set(witnesses) - set(own))
+    return [f"{filename} NOT IN ({_listed(unread)})"] if unread else []
+
+
+def _file_index(run: Sequence[Piece], own: Sequence[str], filename: str) -> str:
+    """By the file's name, since DuckDB numbers only the files that are left after its own pruning."""
+    return f"CAST({[piece.index for piece in run]}[list_position([{_listed(own)}], {filename})] AS UBIGINT)"
 
 
 def _call(scan: Scan, paths: Iterable[str], options: Iterable[str]) -> str:
     return f"{scan.function}({', '.join([f'[{_listed(paths)}]', *options])})"
-
-
-def _file_index(run: Sequence[Piece], place: str) -> str:
-    """A row's file's index in the table, given its place in the run, from 1."""
-    return f"CAST({[piece.index for piece in run]}[{place}] AS UBIGINT)"
-
-
-def _wants(scan: Scan, virtual: str) -> bool:
-    return any(source == virtual for _, source in scan.wanted)
 
 
 def _listed(texts: Iterable[str]) -> str:
