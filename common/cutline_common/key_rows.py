@@ -150,9 +150,11 @@ def _cells(column: pa.Array) -> list[tuple[int, bytes, bytes]]:
 
 def _parse(row: bytes) -> tuple[bytes, list[Any]]:
     """A row's tags, and for each column its slot or its bytes."""
+    values: list[Any] = []
+    strings = []
     try:
         at = row.index(0) + 1
-        tags, values, strings = row[: at - 1], [], []
+        tags = row[: at - 1]
         for tag in tags:
             slot, _, counts_bytes = _CLASSES[tag]
             if counts_bytes:

@@ -54,7 +54,7 @@ def _pools():
     with duckdb.connect(config={"threads": 1}) as duck:
         duck.execute("SET TimeZone = 'UTC'")
         return {
-            name: duck.execute(
+            name: duck.sql(
                 f"SELECT unnest([{edges}]::{name}[]) UNION ALL SELECT ({spread})::{name} FROM range(300) t(i)"
             )
             .to_arrow_table()

@@ -285,7 +285,7 @@ def test_a_hot_key_is_striped(partitions, hot, other_row_bytes):
     inputs = {"a": hashes(100_000, 1, hot), "b": hashes(2000, 2)}
     left, right = hashed(inputs["a"]), hashed(inputs["b"], row_bytes=other_row_bytes)
     rows = rows_read(size(Reading.HASH, left, right, partitions=partitions, splittable="ab"), inputs)
-    assert rows.max() <= 1.3 * rows.mean()
+    assert rows.max() <= 1.5 * rows.mean()  # A key of under half a share stays whole.
     settings = Settings(partitions=partitions)
     assert left.measure(settings, CAPACITY).hot and not right.measure(settings, CAPACITY).hot
 
