@@ -52,6 +52,7 @@ class Locate(Record, frozen=True):
     outputs: tuple[tuple[int, int], ...]  # (task, attempt)
     columns: tuple[str, ...] | None  # None is every column.
     selection: Between | HashShare | None = None
+    eager_bytes: int = 0  # If the pieces come to less than this, send their rows too, which saves a request.
 
 
 class Fetch(Record, frozen=True):

@@ -22,27 +22,31 @@ from cutline_common.tasks import TaskId
 T = TypeVar("T")
 
 DEADLINE_SECONDS = 20.0
-PAGE_BYTES = 4 * MIB
+PAGE_BYTES = 8 * MIB
 _MAX_IN_FLIGHT = 64
 _CHANNEL_OPTIONS = [("grpc.enable_http_proxy", 0)]
+_READ_OPTIONS = pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False)
 
 
 class ShuffleClient:
     def __init__(self, access: Access, deadline_seconds: float = DEADLINE_SECONDS) -> None:
         self._access = access
         self._options = flight.FlightCallOptions(
-            timeout=deadline_seconds,
-            headers=access.flight_headers,
-            read_options=pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False),
+            timeout=deadline_seconds, headers=access.flight_headers, read_options=_READ_OPTIONS
         )
         self._peers: dict[str, flight.FlightClient] = {}
         self._lock = threading.Lock()
         self._threads = ThreadPoolExecutor(_MAX_IN_FLIGHT, thread_name_prefix="shuffle-fetch")
 
-    def locate(self, address: str, request: Locate) -> Future[list[Piece]]:
-        def ask(peer: flight.FlightClient) -> list[Piece]:
-            (answer,) = peer.do_action(flight.Action("locate", msgspec.msgpack.encode(request)), self._options)
-            return msgspec.msgpack.decode(answer.body, type=list[Piece])
+    def locate(self, address: str, request: Locate) -> Future[dict[Piece, pa.RecordBatch | None]]:
+        """The pieces, each with its rows if the holder sent them too."""
+
+        def ask(peer: flight.FlightClient) -> dict[Piece, pa.RecordBatch | None]:
+            found, *rows = peer.do_action(flight.Action("locate", msgspec.msgpack.encode(request)), self._options)
+            pieces = msgspec.msgpack.decode(found.body, type=list[Piece])
+            if not rows:
+                return dict.fromkeys(pieces)
+            return dict(zip(pieces, pa.ipc.open_stream(rows[0].body, options=_READ_OPTIONS), strict=True))
 
         return self._threads.submit(self._call, address, request, ask)
 

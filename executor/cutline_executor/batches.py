@@ -8,12 +8,12 @@ import pyarrow as pa
 OFFSET_LIMIT = 2**31 - 1  # What the 32-bit offsets of a string or list column can address.
 
 
-def regroup(batches: Iterable[pa.RecordBatch], max_bytes: int) -> Iterator[list[pa.RecordBatch]]:
-    """The same rows in the same order, in groups of about `max_bytes` at most. Nothing is copied."""
+def regroup(batches: Iterable[pa.RecordBatch], max_bytes: int, row_bytes: int = 0) -> Iterator[list[pa.RecordBatch]]:
+    """The same rows in order, uncopied, in groups of at most `max_bytes`, counting `row_bytes` more for each row."""
     group: list[pa.RecordBatch] = []
     held = 0
     for whole in batches:
-        for batch, size in _split(whole, max_bytes):
+        for batch, size in _split(whole, max_bytes, row_bytes):
             if group and held + size > max_bytes:
                 yield group
                 group, held = [], 0
@@ -23,10 +23,10 @@ def regroup(batches: Iterable[pa.RecordBatch], max_bytes: int) -> Iterator[list[
         yield group
 
 
-def _split(batch: pa.RecordBatch, max_bytes: int) -> Iterator[tuple[pa.RecordBatch, int]]:
+def _split(batch: pa.RecordBatch, max_bytes: int, row_bytes: int) -> Iterator[tuple[pa.RecordBatch, int]]:
     if batch.num_rows == 0:
         return
-    size = batch.nbytes
+    size = batch.nbytes + row_bytes * batch.num_rows
     if size > max_bytes:
         size -= batch.slice(0, 0).nbytes  # Dictionaries, which cutting does not shrink.
     if size <= max_bytes or batch.num_rows == 1:
@@ -34,7 +34,8 @@ def _split(batch: pa.RecordBatch, max_bytes: int) -> Iterator[tuple[pa.RecordBat
         return
     step = math.ceil(batch.num_rows / math.ceil(size / max_bytes))
     for start in range(0, batch.num_rows, step):
-        yield from _split(batch.slice(start, step), max_bytes)  # Rows differ in size, so it may need cutting again.
+        # Rows differ in size, so a part may need cutting again.
+        yield from _split(batch.slice(start, step), max_bytes, row_bytes)
 
 
 def concat(batches: Sequence[pa.RecordBatch], schema: pa.Schema) -> pa.RecordBatch:

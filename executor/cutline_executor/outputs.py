@@ -25,6 +25,7 @@ PLAIN_RUN_BYTES = 4 * MIB
 SORTED_RUN_BYTES = 24 * MIB
 # While a run is made it is held as it came, in one piece and in order, beside the sort's scratch.
 COPIES_OF_A_RUN = 4
+SCRATCH_BYTES_A_ROW = 8  # Without this a run of booleans would have far too many rows.
 
 
 def write_output(batches: Iterable[pa.RecordBatch], schema: pa.Schema, context: TaskContext, store: Store) -> Written:
@@ -41,7 +42,8 @@ def _groups(
     batches: Iterable[pa.RecordBatch], schema: pa.Schema, run_bytes: int, context: TaskContext
 ) -> Iterator[list[pa.RecordBatch]]:
     """The batches of each run."""
-    for group in regroup(batches, max(1, min(run_bytes, context.memory // COPIES_OF_A_RUN))):
+    scratch = 0 if isinstance(context.task.context.stage.output, Plain) else SCRATCH_BYTES_A_ROW
+    for group in regroup(batches, max(1, min(run_bytes, context.memory // COPIES_OF_A_RUN)), scratch):
         group[:] = [conform(batch, schema) for batch in group]
         yield group
         group.clear()  # Or they would stay in memory while the next run gathers.

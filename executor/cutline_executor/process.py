@@ -1,9 +1,21 @@
 """Settings of the whole executor process."""
 
+import ctypes
+import platform
+
 import pyarrow as pa
+
+from cutline_common.settings import MIB
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def tune() -> None:
-    """Call once, at start."""
+    """Call once, at start. The package's `__init__` sets up Arrow's own allocator, which must come earlier."""
     pa.set_cpu_count(1)  # A slot is one thread.
     pa.set_io_thread_count(1)
+    if platform.libc_ver()[0] == "glibc":
+        # NumPy's scratch and gRPC's messages would otherwise be mapped, faulted in and unmapped each time.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * MIB)
+        mallopt(_M_TRIM_THRESHOLD, 64 * MIB)

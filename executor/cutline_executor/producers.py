@@ -1,7 +1,7 @@
 """The outputs of an earlier stage as one whole, whichever executors hold them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -14,8 +14,10 @@ from cutline_executor.context import TaskContext
 from cutline_executor.store import Store
 
 T = TypeVar("T")
+Names = tuple[str, ...]
 
 CANCEL_CHECK_SECONDS = 0.05
+EAGER_BYTES = 512 << 10
 
 
 class Producers:
@@ -26,53 +28,66 @@ class Producers:
         self._context = context
         self._store = store
         self._client = client
+        self._page_bytes = max(1, min(PAGE_BYTES, context.memory // 4))
+        self._early: dict[tuple[Piece, Names], pa.RecordBatch] = {}  # Rows that came with their location.
 
     def locate(
-        self, tasks: Iterable[int], columns: tuple[str, ...], selection: Between | HashShare | None = None
+        self, tasks: Iterable[int], columns: Names, selection: Between | HashShare | None = None, eager: bool = False
     ) -> list[Piece]:
-        """Where these producers' selected rows lie, by producer and run. Holders search at the same time."""
+        """Where these producers' selected rows lie, by producer and run. `eager` says that all will be fetched."""
         held = defaultdict(list)
         for task in tasks:
             held[self.sources[task].address].append((task, self.sources[task].attempt))
-        requests = [
-            (address, Locate(self._job, self._stage, tuple(outputs[at : at + MAX_PER_REQUEST]), columns, selection))
+        local = tuple(held.pop(self._store.address, ()))
+        asked = [
+            (address, tuple(outputs[at : at + MAX_PER_REQUEST]))
             for address, outputs in held.items()
             for at in range(0, len(outputs), MAX_PER_REQUEST)
         ]
+        eager_bytes = min(EAGER_BYTES, self._page_bytes // len(asked)) if eager and asked else 0
         with self._context.phase("fetch"):
-            here = self._store.address
-            answers = [self._client.locate(address, request) for address, request in requests if address != here]
-            pieces = [
-                piece for address, request in requests if address == here for piece in self._store.locate(request)
+            answers = [
+                self._client.locate(address, Locate(self._job, self._stage, outputs, columns, selection, eager_bytes))
+                for address, outputs in asked
             ]
+            pieces = self._store.locate(Locate(self._job, self._stage, local, columns, selection))
             for answer in answers:
-                pieces += self._wait(answer)
+                for piece, batch in self._wait(answer).items():
+                    pieces.append(piece)
+                    if batch is not None:
+                        self._early[piece, columns] = batch
         return sorted(pieces, key=lambda piece: (piece.task, piece.run, piece.start))
 
-    def fetch(self, pieces: Iterable[Piece], columns: tuple[str, ...]) -> Iterator[list[pa.RecordBatch]]:
+    def fetch(self, pieces: Iterable[Piece], columns: Names) -> Iterator[list[pa.RecordBatch]]:
         """The pieces' rows in the pieces' order, a page at a time, with one request to each holder for a page."""
-        page_bytes = max(1, min(PAGE_BYTES, self._context.memory // 4))
-        for page, local, answers in one_ahead(self._request(page, columns) for page in paginate(pieces, page_bytes)):
+        for receive in one_ahead(self._request(page, columns) for page in paginate(pieces, self._page_bytes)):
             with self._context.phase("fetch"):
-                arrived = {self._store.address: iter(self._store.fetch(local))}
-                arrived |= {address: iter(self._wait(answer)) for address, answer in answers.items()}
-                batches = [next(arrived[self.sources[piece.task].address]) for piece in page]
-            self._context.bytes_in += round(sum(piece.size for piece in page))
+                batches = receive()
             yield batches
 
-    def _request(
-        self, page: Sequence[Piece], columns: tuple[str, ...]
-    ) -> tuple[Sequence[Piece], Fetch, dict[str, Future[list[pa.RecordBatch]]]]:
-        """Ask peers for their part of the page. This executor's own part is read when it is needed."""
+    def _request(self, page: Sequence[Piece], columns: Names) -> Callable[[], list[pa.RecordBatch]]:
+        """Ask peers for their part of the page now. The result reads this executor's part, and waits for theirs."""
+        early = [self._early.pop((piece, columns), None) for piece in page]
         held = defaultdict(list)
-        for piece in page:
-            held[self.sources[piece.task].address].append(piece)
+        for piece, batch in zip(page, early, strict=True):
+            if batch is None:
+                held[self.sources[piece.task].address].append(piece)
         local = Fetch(self._job, self._stage, tuple(held.pop(self._store.address, ())), columns)
         answers = {
             address: self._client.fetch(address, Fetch(self._job, self._stage, tuple(pieces), columns))
             for address, pieces in held.items()
         }
-        return page, local, answers
+
+        def receive() -> list[pa.RecordBatch]:
+            arrived = {self._store.address: iter(self._store.fetch(local))}
+            arrived |= {address: iter(self._wait(answer)) for address, answer in answers.items()}
+            self._context.bytes_in += round(sum(piece.size for piece in page))
+            return [
+                next(arrived[self.sources[piece.task].address]) if batch is None else batch
+                for piece, batch in zip(page, early, strict=True)
+            ]
+
+        return receive
 
     def _wait(self, answer: Future[T]) -> T:
         while True:

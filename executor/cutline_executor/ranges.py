@@ -54,13 +54,13 @@ class RangeReader:
     ) -> pa.RecordBatch:
         """Every row between two points. Strings and lists have their large types if they need them."""
         names = self._names(columns)
-        pieces = self._locate(lower, upper, self._with_keys(names) if ordered else names)
+        pieces = self._locate(lower, upper, self._with_keys(names) if ordered else names, eager=True)
         return self._sorted(pieces, names) if ordered else self._load(pieces, names)
 
     def stream(self, lower: Bound | None, upper: Bound | None, columns: Names = None) -> Iterator[pa.RecordBatch]:
         """The rows that `read` gives: one batch if they fit the task's memory, and otherwise several."""
         names = self._names(columns)
-        pieces = self._locate(lower, upper, self._with_keys(names))
+        pieces = self._locate(lower, upper, self._with_keys(names), eager=True)
         if _weight(pieces) * COPIES_OF_A_RANGE > self._context.memory:
             yield from self._chunks(pieces, names, 0, _rows(pieces))
         elif pieces:
@@ -69,7 +69,7 @@ class RangeReader:
     def rows(self, start: int = 0, stop: int | None = None) -> Iterator[pa.RecordBatch]:
         """The own range's rows at these positions in it, in chunks that suit the cache."""
         names = self._names(None)
-        pieces = self._locate(self.lower, self.upper, self._with_keys(names))
+        pieces = self._locate(self.lower, self.upper, self._with_keys(names), eager=start <= 0 and stop is None)
         return self._chunks(pieces, names, start, _rows(pieces) if stop is None else stop)
 
     def borrow(
@@ -142,13 +142,15 @@ class RangeReader:
             right.append(piece.slice(cut, piece.stop))
         return left, right
 
-    def _locate(self, lower: Bound | None, upper: Bound | None, names: tuple[str, ...]) -> list[Piece]:
+    def _locate(
+        self, lower: Bound | None, upper: Bound | None, names: tuple[str, ...], eager: bool = False
+    ) -> list[Piece]:
         sources = self._producers.sources
         if (lower, upper) != (self.lower, self.upper):
-            return self._producers.locate(range(len(sources)), names, Between(lower, upper))
+            return self._producers.locate(range(len(sources)), names, Between(lower, upper), eager and bool(names))
         if self._own is None or names:
             overlapping = [task for task, source in enumerate(sources) if source.first <= self.index <= source.last]
-            self._own = self._producers.locate(overlapping, names, Between(lower, upper))
+            self._own = self._producers.locate(overlapping, names, Between(lower, upper), eager and bool(names))
         return self._own
 
     def _sorted(

@@ -7,6 +7,7 @@ import msgspec
 import pyarrow as pa
 from pyarrow import flight
 
+from cutline_common import ipc
 from cutline_common.access import HEADER, Access
 from cutline_common.errors import CutlineError, LostInput
 from cutline_common.shuffle import Fetch, Locate, Loss
@@ -45,7 +46,13 @@ class _Service(flight.FlightServerBase):
 
     def do_action(self, context: flight.ServerCallContext, action: flight.Action) -> list[bytes]:
         with _flight_errors():
-            return [msgspec.msgpack.encode(self._store.locate(msgspec.msgpack.decode(action.body, type=Locate)))]
+            request = msgspec.msgpack.decode(action.body, type=Locate)
+            pieces = self._store.locate(request)
+            answer = [msgspec.msgpack.encode(pieces)]
+            if pieces and sum(piece.size for piece in pieces) < request.eager_bytes:
+                batches = self._store.fetch(Fetch(request.job, request.stage, tuple(pieces), request.columns))
+                answer.append(ipc.to_bytes(pa.Table.from_batches(batches)))
+            return answer
 
     def do_get(self, context: flight.ServerCallContext, ticket: flight.Ticket) -> flight.RecordBatchStream:
         with _flight_errors():

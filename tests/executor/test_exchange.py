@@ -10,7 +10,7 @@ from cutline_common.key_rows import decode_rows
 from cutline_common.ordering import SortField
 from cutline_common.program import Hashed, Plain, Ranged, Reading
 from cutline_common.settings import MIB, Settings
-from cutline_common.shuffle import MAX_PER_REQUEST, Fetch, Piece
+from cutline_common.shuffle import MAX_PER_REQUEST, Fetch, Locate, Piece
 from cutline_common.tasks import Buckets, HashShare, PartShare, RangeShare, TaskId
 from cutline_executor import batches, inputs
 from tests.executor.exchange import JOB, Exchange
@@ -143,6 +143,12 @@ def test_runs_are_bounded_by_memory_and_share_one_sketch(exchange):
     assert sketch_wire.decode(written.sketch, ASCENDING).count == 100_000
 
 
+def test_a_run_of_narrow_rows_leaves_room_for_its_sort(exchange):
+    table = pa.table({"flag": np.arange(100_000) % 2 == 0})
+    (written,) = exchange.produce([table], Ranged(("flag",), ASCENDING, True), memory=400_000)
+    assert max(run.rows for run in written.runs) * 8 <= 100_000
+
+
 @pytest.mark.parametrize("rows", [0, 1, 8000])
 def test_a_small_result_is_inline_and_can_be_fetched_too(exchange, rows):
     (written,) = exchange.produce([numbers(rows)], Plain("result"))
@@ -175,11 +181,12 @@ def test_a_holder_is_asked_once_for_many_outputs_and_only_for_the_wanted_columns
     for method in ("locate", "fetch"):
         real = getattr(exchange.stores[1], method)
         monkeypatch.setattr(exchange.stores[1], method, lambda ask, real=real: requests.append(ask) or real(ask))
+    monkeypatch.setattr(exchange.client, "fetch", None)  # So few rows come with their location.
     context = exchange.consumer(Reading.WHOLE, names=["i"])
     stream = exchange.batches(context)
     assert requests == []
     assert [batch["i"].to_pylist() for batch in stream] == [list(range(2000))]
-    assert 1 <= len(requests) <= 2
+    assert [type(request) for request in requests] == [Locate, Fetch]  # The server's own, for the one request.
     assert {(len(request.outputs), request.columns) for request in requests} == {(10, ("i",))}
     assert context.bytes_in == 2000 * 8
 

@@ -89,11 +89,11 @@ StoredColumn = FixedColumn | BytesColumn | NestedColumn
 
 def write_column(file: PageWriter, column: pa.Array) -> StoredColumn:
     """Appends a column of at least one row."""
-    if column.offset:
-        column = pa.concat_arrays([column])
-    rows = len(column)
-    if bits := fixed_bits(column.type):
-        values = column.buffers()[1].slice(0, (rows * bits + 7) // 8)
+    rows, bits = len(column), fixed_bits(column.type)
+    if column.offset and (column.null_count or bits in (None, 1)):
+        column = pa.concat_arrays([column])  # A copy's bitmaps and offsets start with its first row.
+    if bits:
+        values = column.buffers()[1].slice(column.offset * bits // 8, (rows * bits + 7) // 8)
         return FixedColumn(column.type, bits, _write_validity(file, column), file.append(values))
     if dtype := offset_type(column.type):
         _, offset_buffer, data = column.buffers()

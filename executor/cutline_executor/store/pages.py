@@ -13,6 +13,8 @@ from typing import Self
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
+from cutline_executor.store.reserve import Reserve
+
 PAGE_BYTES = 32 << 10
 
 
@@ -32,13 +34,16 @@ def _checksums(data: memoryview) -> array:
 
 
 class PageWriter:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, reserve: Reserve) -> None:
+        self._reserve = reserve
         self._file = path.open("xb", buffering=PAGE_BYTES)
         self.size = 0
 
     def append(self, buffer: pa.Buffer) -> Extent:
         data = memoryview(buffer)
         extent = Extent(self.size, len(data), _checksums(data))
+        if len(data) > PAGE_BYTES:
+            self._reserve.release(len(data))
         self._file.write(data)
         self.size += len(data)
         return extent

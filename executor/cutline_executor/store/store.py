@@ -17,6 +17,7 @@ from cutline_common.shuffle import Fetch, Locate, Piece
 from cutline_common.tasks import TaskId
 from cutline_executor.store.folder import Folder
 from cutline_executor.store.pages import PageWriter
+from cutline_executor.store.reserve import Reserve
 from cutline_executor.store.runs import StoredOutput
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ class Store:
             self._folder: Folder | None = Folder(self._work_dir)
         self.folder = self._folder.path
         self._jobs: dict[str, dict[TaskId, StoredOutput]] = {}
+        self._reserve = Reserve()
         self._serials = itertools.count()
         self._lock = threading.Lock()
 
@@ -44,14 +46,14 @@ class Store:
             self._folder.restore()
             path = self.folder / f"stage{id.stage}-task{id.task}-attempt{id.attempt}-{next(self._serials)}.runs"
         output = StoredOutput(id, path, schema, [schema.get_field_index(key) for key in keys], ordering)
-        writer = OutputWriter(output)
+        writer = OutputWriter(output, self._reserve)
         try:
             yield writer
             writer.close()
         except BaseException:
             with suppress(QueryError):
                 writer.close()
-            _delete(output)
+            self._reserve.delete(output.path)
             raise
         self.drop_output(id)
         with self._lock:
@@ -97,7 +99,7 @@ class Store:
         with self._lock:
             outputs = self._jobs.pop(job, {})
         for output in outputs.values():
-            _delete(output)
+            self._reserve.delete(output.path)
 
     def drop_output(self, id: TaskId) -> None:
         with self._lock:
@@ -105,11 +107,12 @@ class Store:
             if output and not self._jobs[id.job]:
                 del self._jobs[id.job]
         if output:
-            _delete(output)
+            self._reserve.delete(output.path)
 
     def close(self) -> None:
         with self._lock:
             self._jobs.clear()
+            self._reserve.clear()
             if self._folder:
                 self._folder.remove()
                 self._folder = None
@@ -118,8 +121,9 @@ class Store:
 class OutputWriter:
     """An output with no rows has no file."""
 
-    def __init__(self, output: StoredOutput) -> None:
+    def __init__(self, output: StoredOutput, reserve: Reserve) -> None:
         self._output = output
+        self._reserve = reserve
         self._file: PageWriter | None = None
 
     @property
@@ -132,18 +136,13 @@ class OutputWriter:
 
     def append(self, run: pa.RecordBatch, bucket_edges: np.ndarray | None = None) -> None:
         with _disk_errors(self._output.path.parent):
-            self._file = self._file or PageWriter(self._output.path)
+            self._file = self._file or PageWriter(self._output.path, self._reserve)
             self._output.append(self._file, run.columns, bucket_edges)
 
     def close(self) -> None:
         if self._file:
             with _disk_errors(self._output.path.parent):
                 self._file.close()
-
-
-def _delete(output: StoredOutput) -> None:
-    with suppress(OSError):
-        output.path.unlink()
 
 
 @contextmanager
