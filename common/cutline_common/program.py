@@ -5,7 +5,7 @@ from enum import StrEnum
 from cutline_common.ordering import Ordering
 from cutline_common.records import Column, Record
 from cutline_common.scans import Scan, Split
-from cutline_common.windows import Windows, WindowSummary
+from cutline_common.windows import Top, Windows, WindowSummary
 from cutline_common.writes import Write
 
 
@@ -80,6 +80,7 @@ class Ranged(Record, frozen=True):
     keys: tuple[str, ...]
     ordering: Ordering
     peers_matter: bool  # Whether rows with equal keys must stay in one range.
+    top: Top | None = None  # Each run keeps only these rows.
 
 
 Output = Plain | Hashed | Ranged

@@ -13,6 +13,7 @@ ROW = "window_row"
 PARTITION = "window_partition"
 PEERS = "window_peers"
 STATE = "window_state"
+PIECE = "window_piece"  # Not a column: the window that holds one piece of each frame.
 
 
 class Steps(Record, frozen=True):
@@ -32,6 +33,7 @@ class Distance(Record, frozen=True):
     sql: str
     following: bool
     amount: str  # A decimal number. Of an interval, its microseconds.
+    moved_type: str  # That of a key plus the offset.
     interval: bool = False
     months: int = 0  # These two are the parts of an interval whose length depends on the calendar.
     days: int = 0
@@ -123,13 +125,21 @@ class Merged(Record, frozen=True):
     frame: Frame
     partial: str  # Aggregates `reads` to a state that survives Arrow.
     reads: tuple[str, ...]
-    restore: str  # Makes STATE, as it comes from Arrow, fit for `combine`.
-    combine: str  # The name of the aggregate that makes one state of many.
+    combine: str  # Merges STATE, as it comes from Arrow, OVER PIECE.
+    join: str  # Aggregates those combined states, as STATE, in the order of ROW.
     finish: str  # The answer, from a combined STATE.
 
 
 Framed = Total | Extreme | Pick | Delegated | Merged
 Call = Rank | Framed
+
+
+class Top(Record, frozen=True):
+    """Only the rows of each partition up to this row_number, rank or dense_rank are wanted."""
+
+    partition_columns: int
+    function: str
+    limit: int
 
 
 class Windows(Record, frozen=True):
@@ -153,7 +163,7 @@ def arguments(call: Call) -> tuple[str, ...]:
             return ()
         case Delegated() | Merged():
             return call.reads
-        case Pick(default=str(default)):
+        case Pick(default=str(default)) if default != call.value:
             return (call.value, default)
         case _:
             return (call.value,) if call.value else ()

@@ -75,6 +75,7 @@ def _write_ranged(
     from cutline_common import sketch_wire
     from cutline_common.keys import sort_order
     from cutline_common.sketch import Sketch
+    from cutline_executor.top import keep_top
 
     sketch = Sketch([schema.field(key).type for key in output.keys], output.ordering)
     runs = []
@@ -83,7 +84,9 @@ def _write_ranged(
             with context.phase("sort"):
                 run = concat(group, schema)
                 group.clear()
-                run = gather(run, sort_order([run[key] for key in output.keys], output.ordering))
+                keys = [run[key] for key in output.keys]
+                order = sort_order(keys, output.ordering)
+                run = gather(run, keep_top(keys, order, output.top) if output.top else order)
             with context.phase("sketch"):
                 keys = [run[key] for key in output.keys]
                 sketch.add_sorted(keys)

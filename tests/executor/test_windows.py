@@ -19,6 +19,8 @@ from cutline_common.program import Ranged, Reading
 from cutline_common.records import Column
 from cutline_common.tasks import RangeShare
 from cutline_common.windows import (
+    PIECE,
+    ROW,
     STATE,
     Distance,
     Exclude,
@@ -122,7 +124,7 @@ def random_frame(rng):
         if count is None:
             return None
         if unit == "range" and count:
-            return Distance(f"{abs(count) * 1.5}", count > 0, f"{abs(count) * 1.5}")
+            return Distance(f"{abs(count) * 1.5}", count > 0, f"{abs(count) * 1.5}", "DECIMAL(21,1)")
         return Steps(count, groups=unit != "rows")
 
     return Frame(edge(), edge(), rng.choice([Exclude.NOTHING] * 3 + list(Exclude)))
@@ -151,9 +153,10 @@ def random_call(rng, name):
 def joined_text(rng, name):
     """An aggregate that shows the order in which its states were merged."""
     frame = replace(random_frame(rng), **{rng.choice(["start", "end"]): None})
-    restore = f"to_aggregate_state({STATE}, 'string_agg', ['VARCHAR'])"
+    combine = f"combine_aggr(to_aggregate_state({STATE}, 'string_agg', ['VARCHAR'])) OVER {PIECE}"
+    join = f"combine_aggr({STATE} ORDER BY {ROW})"
     partial = "string_agg(text) EXPORT_STATE"
-    return Merged(name, frame, partial, ("text",), restore, "combine_aggr", f"finalize({STATE})"), "VARCHAR"
+    return Merged(name, frame, partial, ("text",), combine, join, f"finalize({STATE})"), "VARCHAR"
 
 
 def random_rows(rng):
@@ -249,7 +252,10 @@ def test_a_range_larger_than_memory_spills_and_gives_the_same_answers(exchange):
     table = pa.table({"id": np.arange(rows), "k": key, "whole": whole, "text": whole.cast(pa.string())})
     exchange.produce([table[: rows // 2], table[rows // 2 :]], Ranged(("k",), (SortField(),), peers_matter=True))
     typed_calls = [
-        (Total("wide", Frame(Distance("300", False, "300"), Steps(0, groups=True)), "sum", "whole"), "HUGEINT"),
+        (
+            Total("wide", Frame(Distance("300", False, "300", "BIGINT"), Steps(0, groups=True)), "sum", "whole"),
+            "HUGEINT",
+        ),
         (Extreme("least", Frame(Steps(-20_000), Steps(9_000)), False, "text"), "VARCHAR"),
         (Pick("filled", Frame(None, Steps(0)), "text", from_end=True, ignore_nulls=True), "VARCHAR"),
         (Rank("dense", "dense_rank"), "BIGINT"),

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from cutline_common.records import Column
-from cutline_common.windows import PARTITION, PEERS, ROW, STATE, Delegated, Merged
+from cutline_common.windows import PARTITION, PEERS, PIECE, ROW, STATE, Delegated, Merged
 from cutline_executor.kernels.buffers import wrap
 from cutline_executor.kernels.frames import enclosing
 from cutline_executor.windows.frames import Carry, Evaluator, Frames
@@ -52,11 +52,11 @@ def merging_evaluator(call: Merged, sheet: Sheet, carry: Carry) -> Evaluator:
         Column("piece_stop", ""): wrap(edges[1]),
     }
     frame = f"ROWS BETWEEN {ROW} - piece_start PRECEDING AND {ROW} - piece_stop + 1 PRECEDING"
-    merged = f"SELECT {ROW}, {call.combine}({call.restore}) OVER (ORDER BY {ROW} {frame}) AS {STATE} FROM sheet"
+    merged = f"SELECT {ROW}, {call.combine} AS {STATE} FROM sheet WINDOW {PIECE} AS (ORDER BY {ROW} {frame})"
     merged = f"FROM ({merged}) WHERE {ROW} >= {len(states)}"
     if pieces > 1:
-        state = f"{call.combine}({STATE} ORDER BY {ROW}) AS {STATE}"
-        merged = f"FROM (SELECT min({ROW}) AS {ROW}, {state} {merged} GROUP BY ({ROW} - {len(states)}) // {pieces})"
+        joined = f"SELECT ({ROW} - {len(states)}) // {pieces} AS asker, {call.join} AS joined {merged} GROUP BY asker"
+        merged = f"FROM ({joined}) AS frames({ROW}, {STATE})"
     return _by_block(query(workspace, f"SELECT {call.finish} {merged} ORDER BY {ROW}", columns), sheet)
 
 

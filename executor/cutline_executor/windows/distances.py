@@ -61,7 +61,7 @@ class OrderKey:
         self._values, self._column, self._field, self._own, self._workspace = values, column, field, own, workspace
         self._presence = Presence(values, workspace)
         self._shifts: dict[tuple[Distance, bool], int | None] = {}
-        self._cast: dict[pa.DataType, pa.Array] = {}
+        self._cast: dict[str, pa.Array] = {}
 
     def edge(self, distance: Distance, end: bool, rows: slice, partitions: np.ndarray) -> np.ndarray:
         """The frame's first row, or its stop, for each of these rows."""
@@ -141,10 +141,10 @@ class OrderKey:
     def _search(self, distance: Distance, end: bool, rows: slice, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
         """For calendars, infinite times and keys beyond 64 bits. Targets need not ascend: months differ in length."""
         targets = self._moved(self._values[rows], distance)
-        if targets.type not in self._cast:
-            zero = f"({distance.sql} - {distance.sql})"
-            self._cast[targets.type] = self._evaluate(f"{self._column.name} + {zero}", self._values)
-        keys = self._cast[targets.type]
+        if distance.moved_type not in self._cast:
+            cast = f"CAST({self._column.name} AS {distance.moved_type})"
+            self._cast[distance.moved_type] = self._evaluate(cast, self._values)
+        keys = self._cast[distance.moved_type]
         low, high = first.copy(), stop.copy()
         passes = pc.greater if self._field.descending else pc.less
         passes_or_equal = pc.greater_equal if self._field.descending else pc.less_equal

@@ -7,6 +7,7 @@ from typing import Any
 from cutline_common.ordering import SortField
 from cutline_common.program import Hashed, Output, Plain, Ranged, Reading
 from cutline_common.settings import MIB, Settings
+from cutline_common.windows import Top
 from cutline_scheduler.planner.calls import SortKey
 from cutline_scheduler.planner.carriers import hash_key, range_key
 from cutline_scheduler.planner.expressions import is_column
@@ -64,10 +65,10 @@ class Placer:
         routed, extra = self._routed(hash_key(key, self.names) for key in keys)
         return self._send(placed, Hashed(routed, self._bucket_bits), tuple(keys), extra, any_order)
 
-    def ranged(self, placed: Placed, keys: Sequence[SortKey], *, peers_matter: bool) -> Sent:
+    def ranged(self, placed: Placed, keys: Sequence[SortKey], *, peers_matter: bool, top: Top | None = None) -> Sent:
         """With no keys, the order is that of the input."""
         routed, extra = self._routed([range_key(key.column, self.names) for key in keys] or ["false"])
-        output = Ranged(routed, tuple(key.field for key in keys) or (SortField(),), peers_matter)
+        output = Ranged(routed, tuple(key.field for key in keys) or (SortField(),), peers_matter, top)
         return self._send(placed, output, tuple(key.column for key in keys), extra, False)
 
     def gather(self, placed: Placed, *, any_order: bool = False) -> Placed:

@@ -3,13 +3,24 @@
 from cutline_scheduler.planner import nodes
 from cutline_scheduler.planner.placed import Ready
 from cutline_scheduler.planner.placer import Rule
-from cutline_scheduler.planner.rules import aggregate, cte, distinct, join, limit, rowwise, set_operation, sort, window
+from cutline_scheduler.planner.rules import (
+    aggregate,
+    cte,
+    distinct,
+    join,
+    limit,
+    qualify,
+    rowwise,
+    set_operation,
+    sort,
+    window,
+)
 
 RULES: dict[type, Rule] = {
     Ready: rowwise.place_ready,
     nodes.Scan: rowwise.place_scan,
     nodes.Constant: rowwise.place_constant,
-    nodes.Filter: rowwise.place_rowwise,
+    nodes.Filter: qualify.place_filter,
     nodes.Project: rowwise.place_rowwise,
     nodes.Opaque: rowwise.place_opaque,
     nodes.Reference: cte.place_reference,

@@ -49,7 +49,7 @@ async def place_aggregate(node: Aggregate, placer: Placer) -> Placed:
     elif (
         unmerged
         or any(call.function in HOLISTIC for call in node.calls.values())
-        or not await _reduces(node, source, placer)
+        or not await reduces(node.groups, source, placer)
     ):
         return placer.hashed(source, node.groups).read(Reading.HASH).then(node)
     return _in_two_steps(node, source, merges, placer)
@@ -72,19 +72,19 @@ def _in_two_steps(node: Aggregate, source: Placed, merges: dict[str, Merge], pla
     )
 
 
-async def _reduces(node: Aggregate, source: Placed, placer: Placer) -> bool:
+async def reduces(groups: tuple[str, ...], source: Placed, placer: Placer) -> bool:
     """Whether a task has far fewer groups than rows. A plain scan is sampled to see; anything else is assumed to."""
     if source.rows < WORTH_SAMPLING_ROWS or not all(isinstance(below, Scan | Project) for below in source.node.walk()):
         return True
-    sample = Limit(_first_split(source.keeping(node.groups).node), SAMPLE_ROWS)
+    sample = Limit(_first_split(source.keeping(groups).node), SAMPLE_ROWS)
     number = placer.names.typed("BIGINT", "row of its group")
-    numbered = Window(sample, {number: WindowCall(Call("row_number"), node.groups)})
+    numbered = Window(sample, {number: WindowCall(Call("row_number"), groups)})
     # The stage outputs one row for each that repeats a group, so its size is the answer.
     repeats = Project(Filter(numbered, (f"{number} > 1",)), {number: number})
     repeated = (await placer.measure(placer.plain(Placed(repeats, SAMPLE_ROWS)))).rows
     # As with birthdays, n rows of g groups hold about n * n / 2g repeats.
-    groups = SAMPLE_ROWS**2 / (2 * repeated) if repeated else math.inf
-    return repeated > SAMPLE_ROWS / 4 or groups < source.rows / placer.width / 2
+    count = SAMPLE_ROWS**2 / (2 * repeated) if repeated else math.inf
+    return repeated > SAMPLE_ROWS / 4 or count < source.rows / placer.width / 2
 
 
 def _first_split(node: Node) -> Node:

@@ -1,0 +1,181 @@
+"""Chooses what computes a window call in a range task: a kernel, DuckDB on range plus halo, or merged states."""
+
+from dataclasses import replace
+
+from cutline_common import windows
+from cutline_common.key_types import routable
+from cutline_common.ordering import SortField
+from cutline_common.windows import (
+    PARTITION,
+    PEERS,
+    PIECE,
+    ROW,
+    STATE,
+    Delegated,
+    Extreme,
+    Merged,
+    Pick,
+    Rank,
+    Steps,
+    Total,
+)
+from cutline_scheduler.planner.calls import Call, SortKey, WindowCall
+from cutline_scheduler.planner.carriers import carrier
+from cutline_scheduler.planner.expressions import is_column, is_constant, substitute
+from cutline_scheduler.planner.mergeable import merge_of
+from cutline_scheduler.planner.placer import Placer
+from cutline_scheduler.planner.rules.window_frames import (
+    EXACT,
+    Declined,
+    frame_of,
+    key_type,
+    measures_distance,
+    whole_number,
+)
+
+RANKS = {"row_number", "rank", "dense_rank", "rank_dense", "percent_rank", "cume_dist", "ntile"}
+UNFRAMED = {*RANKS, "lag", "lead", "fill"}  # These ignore their frame, unless they have an ORDER BY of their own.
+POSITIONS = {"first_value", "last_value", "nth_value"}
+_TOTALS = {"count": "count", "count_star": "count", "sum": "sum", "avg": "avg", "mean": "avg"}
+_GREATEST = {"min": False, "max": True, "bool_and": False, "bool_or": True}
+# Their state is every value, so finishing one for each row would take quadratic time.
+_QUANTILES = {"median", "quantile", "quantile_cont", "quantile_disc", "mad"}
+
+
+class Translator:
+    """Makes executors' calls of the planner's. `computed` gathers the columns that they need beside the input's."""
+
+    def __init__(self, placer: Placer) -> None:
+        self._placer, self._names = placer, placer.names
+        self.computed: dict[str, str] = {}
+        self._columns: dict[str, str] = {}
+
+    def translate(self, name: str, window: WindowCall) -> tuple[tuple[SortKey, ...], windows.Call]:
+        """The order key that follows the partition key, and the call. Raises Declined."""
+        call = window.call
+        if call.function in UNFRAMED and not call.order:
+            return _distinct_order(window), self._unframed(name, call)
+        if measures_distance(window):
+            (key,), type_ = window.order, key_type(window, self._placer)
+            if type_ != self._names.type(key.column) or key.column in window.partition:
+                window = replace(window, order=(replace(key, column=self._column(f"CAST({key.column} AS {type_})")),))
+        frame = frame_of(window, self._placer)
+        if not (translated := self._kernel(name, call, frame)):
+            bounded = frame.start is not None and frame.end is not None
+            translated = self._delegated(name, window, frame) if bounded else self._merged(name, call, frame)
+        return _distinct_order(window), translated
+
+    def whole(self, name: str, call: Call) -> windows.Call | None:
+        """The aggregate over all of a partition, if a kernel computes it."""
+        return self._kernel(name, call, windows.Frame())
+
+    def _unframed(self, name: str, call: Call) -> Rank | Pick:
+        function, arguments = call.function, call.arguments
+        if function == "fill":
+            raise Declined("it interpolates between rows that may be any distance apart")
+        if function == "ntile":
+            if (buckets := whole_number(arguments[0], "number of buckets", self._placer)) < 1:
+                raise Declined("its number of buckets is not positive")
+            return Rank(name, function, buckets)
+        if function in RANKS:
+            return Rank(name, "dense_rank" if function == "rank_dense" else function)
+        value, offset, default = (*arguments, *("1", "NULL")[len(arguments) - 1 :])
+        steps = whole_number(offset, "offset", self._placer) * (-1 if function == "lag" else 1)
+        fallback = None if self._is_null(default) else self._column(self._as_type_of(value, default))
+        pick = Pick(name, windows.Frame(Steps(steps), Steps(steps)), self._column(value), default=fallback)
+        if not call.ignore_nulls or not steps:
+            return pick
+        frame = windows.Frame(None, Steps(-1)) if steps < 0 else windows.Frame(Steps(1), None)
+        return Pick(name, frame, pick.value, abs(steps), from_end=steps < 0, ignore_nulls=True, default=fallback)
+
+    def _kernel(self, name: str, call: Call, frame: windows.Frame) -> windows.Call | None:
+        function, arguments = call.function, call.arguments
+        if function in POSITIONS and not call.order and not call.filter and all(map(is_constant, arguments[1:])):
+            nth = whole_number(arguments[1], "position", self._placer) if function == "nth_value" else 1
+            value = self._column(arguments[0])
+            return Pick(name, frame, value, nth, function == "last_value", call.ignore_nulls) if nth > 0 else None
+        if len(arguments) > 1 or (function not in _TOTALS and function not in _GREATEST):
+            return None
+        type_ = self._names.type_of(arguments[0]) if arguments else "BOOLEAN"
+        if function in _GREATEST:
+            value = self._filtered(call) if routable(type_) and not self._names.collation(arguments[0]) else None
+            return Extreme(name, frame, _GREATEST[function], value) if value else None
+        summable = type_ in ("BOOLEAN", "DOUBLE") or (EXACT.fullmatch(type_) and type_ != "UBIGINT")
+        if call.distinct or not (summable or _TOTALS[function] == "count"):
+            return None
+        return Total(name, frame, _TOTALS[function], self._filtered(call) if arguments or call.filter else None)
+
+    def _filtered(self, call: Call) -> str:
+        """These aggregates skip NULLs, so FILTER needs no more than this."""
+        value = call.arguments[0] if call.arguments else "true"
+        return self._column(f"CASE WHEN {call.filter} THEN {value} END" if call.filter else value)
+
+    def _delegated(self, name: str, window: WindowCall, frame: windows.Frame) -> Delegated:
+        """Rows are ordered by their numbers where that will do, so that every task breaks ties alike."""
+        reads = window.call.columns
+        if measures_distance(window):
+            order, reads = window.order[0].sql, reads | {window.order[0].column}
+        else:
+            order = PEERS if frame.needs_peers else ROW
+        sql = f"{window.call.sql} OVER (PARTITION BY {PARTITION} ORDER BY {order} {window.frame.sql})"
+        return Delegated(name, frame, self._carried(self._restored(sql, reads), name), tuple(sorted(reads)))
+
+    def _merged(self, name: str, call: Call, frame: windows.Frame) -> Merged:
+        merge = None if call.function in _QUANTILES else merge_of(call, self._names)
+        if merge is None:
+            kind = "with DISTINCT " if call.distinct else "with its own ORDER BY " if call.order else ""
+            raise Declined(f"{kind}it has no small state to carry through an unbounded frame")
+        reads = call.columns or {self._column("true")}
+        partial, state = self._restored(merge.partial.sql, call.columns), STATE
+        if merge.is_plain:
+            partial = self._carried(partial, merge.partial_name)
+            state = f"CAST({STATE} AS {self._names.type(merge.partial_name)})"
+        combine = substitute(merge.combine.sql, {merge.partial_name: state})
+        again = replace(
+            merge.combine,
+            arguments=(STATE, *merge.combine.arguments[1:]),
+            filter=merge.combine.filter and f"{STATE} IS NOT NULL",
+            order=(SortKey(ROW, SortField()),),
+        )
+        finish = substitute(merge.finish, {merge.combined_name: STATE})
+        closed = "{}"
+        if merge.combine.function == "list":  # Lists of lists are flattened at each step, to be lists again.
+            closed, finish = "flatten({})", STATE
+        over = closed.format(f"{combine} OVER {PIECE}")
+        return Merged(
+            name, frame, partial, tuple(sorted(reads)), over, closed.format(again.sql), self._carried(finish, name)
+        )
+
+    def _restored(self, sql: str, columns: set[str]) -> str:
+        """The expression over columns that have come through an exchange."""
+        casts = {column: f"CAST({column} AS {self._names.type(column)})" for column in columns}
+        for column in columns:
+            if (collation := self._names.collation(column)) and self._names.type(column) == "VARCHAR":
+                casts[column] = f"({column} COLLATE {collation})"
+        return substitute(sql, casts)
+
+    def _carried(self, sql: str, column: str) -> str:
+        return f"CAST({sql} AS {carrier(self._names.type(column), self._names.connection)})"
+
+    def _as_type_of(self, value: str, sql: str) -> str:
+        type_ = self._names.type_of(value)
+        return sql if self._names.type_of(sql) == type_ else f"CAST({sql} AS {type_})"
+
+    def _is_null(self, sql: str) -> bool:
+        return is_constant(sql) and self._names.connection.execute(f"SELECT ({sql}) IS NULL").fetchall()[0][0]
+
+    def _column(self, sql: str) -> str:
+        if is_column(sql):
+            return sql
+        if sql not in self._columns:
+            self._columns[sql] = self._names.define(sql)
+            self.computed[self._columns[sql]] = sql
+        return self._columns[sql]
+
+
+def _distinct_order(window: WindowCall) -> tuple[SortKey, ...]:
+    """Without the keys that earlier ones have settled."""
+    keys: dict[str, SortKey] = {}
+    for key in window.order:
+        keys.setdefault(key.column, key)
+    return tuple(key for key in keys.values() if key.column not in window.partition)

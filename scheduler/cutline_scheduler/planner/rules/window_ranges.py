@@ -1,0 +1,48 @@
+"""Windows that share their keys share one range exchange, on the partition key and then the order key.
+
+A global window and a skewed one are thus the same case. Where a call needs a carry, a summary stage reads the same
+ranges first, and every task of the window's stage reads all of its small output.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from cutline_common.ordering import SortField
+from cutline_common.windows import Call, Top, Windows, WindowSummary, arguments, needs_peers, summarised
+from cutline_scheduler.planner.calls import SortKey
+from cutline_scheduler.planner.nodes import extend
+from cutline_scheduler.planner.placed import Placed
+from cutline_scheduler.planner.placer import Placer
+
+
+def over_ranges(
+    source: Placed,
+    partition: Sequence[str],
+    order: Sequence[SortKey],
+    calls: Sequence[Call],
+    computed: Mapping[str, str],
+    placer: Placer,
+    top: Top | None = None,
+) -> Placed:
+    """`computed` defines the keys and arguments that the source lacks."""
+    passed = source.node.columns
+    keys = [*(SortKey(column, SortField()) for column in partition), *order]
+    used = {*(key.column for key in keys), *_arguments(calls)}
+    source = (
+        source.then(extend(source.node, extra))
+        if (extra := {n: computed[n] for n in computed if n in used})
+        else source
+    )
+    sent = placer.ranged(source, keys, peers_matter=any(map(needs_peers, calls)), top=top)
+
+    summaries = []
+    if carried := tuple(call for call in calls if summarised(call, before=True) or summarised(call, before=False)):
+        summary = placer.names.typed("BLOB", "for the carries")
+        each = sent.apply(WindowSummary(len(partition), carried), _arguments(carried), [summary])
+        summaries.append(placer.plain(Placed(each.node, placer.width), "broadcast"))
+    operator = Windows(len(partition), tuple(calls), summaries[0].input_name if summaries else None)
+    fetched = dict.fromkeys([*passed, *_arguments(calls)])
+    return sent.apply(operator, fetched, [*passed, *(call.name for call in calls)], summaries)
+
+
+def _arguments(calls: Sequence[Call]) -> list[str]:
+    return list(dict.fromkeys(name for call in calls for name in arguments(call)))
