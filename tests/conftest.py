@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -29,3 +30,24 @@ def db(cluster):
 def twins(db, tmp_path):
     with Twins(db, tmp_path) as pair:
         yield pair
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    from tests.s3 import MISSING, S3Server, find_weed
+
+    if not find_weed():
+        pytest.skip(MISSING)
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def s3(s3_server):
+    """The S3 server, which every cluster that is started meanwhile will use."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in s3_server.environment.items():
+            patch.setenv(name, value)
+        yield s3_server

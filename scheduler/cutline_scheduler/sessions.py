@@ -24,12 +24,12 @@ from cutline_scheduler.statements.inspection import Prepared, TableInfo
 from cutline_scheduler.statements.statement import Cluster, Rows, Statement, Work
 from cutline_scheduler.statements.tokens import split
 from cutline_scheduler.submissions import JobRequest
+from cutline_scheduler.tables import reject_tables
 from cutline_scheduler.workspace import Workspace
 
 T = TypeVar("T")
 
 IDLE_SECONDS = 3600.0
-REJECTS_TABLE = "reject_errors"
 _PLANNING_THREADS = 64  # Most of them wait, for storage or for a job that a statement needs first.
 
 
@@ -206,8 +206,9 @@ class Session:
 
     def _keep_rejects(self, streams: list[bytes]) -> None:
         if streams:
-            earlier = [table for name, table in self._workspace.tables.items() if name == REJECTS_TABLE]
-            self._workspace.register(REJECTS_TABLE, pa.concat_tables([*earlier, *map(ipc.to_table, streams)]))
+            workspace = self._workspace
+            for name, table in reject_tables(streams, workspace.tables, workspace.catalog.storage).items():
+                workspace.register(name, table)
 
 
 class Sessions:
