@@ -28,4 +28,9 @@ class Settings:
     large_serial_rows: int = _setting(1_000_000, "A stage that cannot be split and reads more rows than this is large.")
     refuse_large_serial: bool = _setting(False, "Make a large serial stage an error instead of a warning.")
     timeout_seconds: float = _setting(0.0, "Cancel a job that runs for longer than this. 0 is no limit.")
+    exact_types: bool = _setting(
+        False,
+        "Deliver as text what Arrow would change (TIMETZ, BIT, INTERVAL and the like), and name each column's type in "
+        "its metadata, as duckdb_type.",
+    )
     timezone: str = _setting("UTC", "As in DuckDB. Executors use the connection's, never their own.")
