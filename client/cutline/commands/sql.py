@@ -1,0 +1,103 @@
+"""`cutline sql`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+import cutline
+from cutline.commands.connecting import connect, connection_flags
+from cutline.commands.flags import SIZE, Parsed, flag
+from cutline.terminal.destination import FORMATS, format_of, replacing
+from cutline_common.errors import CutlineError
+
+
+def _parameter(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise CutlineError(f"{text!r} is not of the form NAME=VALUE")
+    return name.removeprefix("$"), _checked(value, f"The value of {name}")
+
+
+@click.command()
+@click.argument("text", metavar="[SQL]", required=False)
+@flag("--file", "-f", type=click.File("rb"), help="Run this script. - is standard input.")
+@flag("--param", "-p", type=Parsed("NAME=VALUE", _parameter), multiple=True, help="The text that $NAME stands for.")
+@flag(
+    "--format",
+    type=click.Choice(FORMATS),
+    help="Default: by the ending of --output, or table on a terminal and csv in a pipe.",
+)
+@flag("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Write the last result to this file.")
+@flag(
+    "--max-rows", type=click.IntRange(0), help="Rows of a table to show. 0 is all. Default: 40 on a terminal, or all."
+)
+@connection_flags(None, "The scheduler to ask. Without one, a local cluster starts and ends with this command.")
+@flag("--executors", type=click.IntRange(1), default=2, help="Executors of a local cluster.")
+@flag("--slots", type=click.IntRange(0), default=0, help="Slots of each local executor. 0 shares out the cores.")
+@flag("--memory", type=SIZE, help="Memory of each local executor. Default: they share 70% of the machine's.")
+@flag("--logs", is_flag=True, help="Show a local cluster's logs on standard error.")
+def sql(
+    text: str | None,
+    file: Any,
+    param: tuple[tuple[str, str], ...],
+    format: str | None,
+    output: Path | None,
+    max_rows: int | None,
+    executors: int,
+    slots: int,
+    memory: int | None,
+    logs: bool,
+    **where: Any,
+) -> None:
+    """Run SQL from the argument, --file or standard input, stopping at the first error. With none, open a shell."""
+    script, source = _script(text, file)
+    format = format or (format_of(output) if output else None)
+    if script is None and (output or format == "parquet"):
+        raise click.UsageError("The shell prints to the terminal. Give SQL to run, or use COPY in the shell.")
+    if format == "parquet" and output is None and sys.stdout.isatty():
+        raise click.UsageError("Parquet is not for a terminal: give --output.")
+
+    slots = slots or max(1, (os.cpu_count() or 1) // executors)
+    with (
+        replacing(output) as sink,
+        connect(**where) if where["scheduler"] else cutline.local(executors, slots, memory=memory, logs=logs) as db,
+    ):
+        from cutline.terminal.printer import Printer
+        from cutline.terminal.runner import Runner
+
+        runner = Runner(db, dict(param), Printer(format, max_rows, sink), bars=sys.stderr.isatty() and not logs)
+        if script is None:
+            from cutline.terminal.shell import Shell
+
+            Shell(runner).run()
+        elif output or format == "parquet":
+            runner.print_last(script, source)
+        else:
+            runner.print_each(script, source)
+
+
+def _script(text: str | None, file: Any) -> tuple[str | None, str]:
+    """The SQL to run, or None for the shell, and the name by which errors call it."""
+    if text is not None:
+        if file:
+            raise click.UsageError("Give SQL or --file, not both.")
+        if text.endswith(".sql") and os.path.isfile(text):
+            raise click.UsageError(f"To run the script {text}, put --file before it.")
+        return _checked(text, "The SQL"), ""
+    if not file and sys.stdin.isatty():
+        return None, ""
+    from cutline.terminal.script import read_script
+
+    file = file or sys.stdin.buffer
+    return read_script(file), file.name
+
+
+def _checked(argument: str, what: str) -> str:
+    try:
+        argument.encode()
+    except UnicodeEncodeError:
+        raise CutlineError(f"{what} is not UTF-8 text.") from None
+    return argument

@@ -1,0 +1,1 @@
+"""What `cutline sql` reads and shows: scripts, the prompt, progress and rows."""

@@ -1,0 +1,49 @@
+"""Runs a script one statement at a time, and stops at the first error."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+
+import click
+
+from cutline.connection import Connection
+from cutline.errors import Unreachable
+from cutline.results import Result
+from cutline.terminal.printer import Printer
+from cutline.terminal.progress import StageBars
+from cutline.terminal.script import locate, statements
+from cutline_common.errors import CutlineError, QueryError
+
+
+class Runner:
+    def __init__(self, db: Connection, parameters: dict[str, str], printer: Printer, *, bars: bool) -> None:
+        self.db = db
+        self.parameters = parameters
+        self.printer = printer
+        self._bars = bars
+        db.sql("SET exact_types = true")
+
+    def print_each(self, script: str, source: str) -> None:
+        for result in self._results(script, source):
+            self.printer.print(result.batches(), result.num_rows)
+
+    def print_last(self, script: str, source: str) -> None:
+        last = None
+        for result in self._results(script, source):
+            last = result
+        if last is None:
+            raise CutlineError("The SQL ran, but gave no rows to write.")
+        self.printer.print(last.batches(), last.num_rows)
+
+    def _results(self, script: str, source: str) -> Iterator[Result]:
+        for statement in statements(script):
+            try:
+                with StageBars() if self._bars else nullcontext() as on_progress:
+                    result = self.db.sql(statement.sql, self.parameters, on_progress=on_progress)
+            except Unreachable:
+                raise
+            except QueryError as error:
+                raise QueryError(locate(str(error), statement, source), error.kind) from None
+            for notice in result.notices:
+                click.secho(f"Notice: {notice}", err=True, fg="yellow")
+            if result.has_rows:
+                yield result
