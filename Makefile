@@ -7,7 +7,7 @@ STUBS := cutline_common/proto
 protoc = $(BIN)/python -m grpc_tools.protoc -I$(STUBS)=proto --python_out=$(1) --grpc_python_out=$(1) \
 	--plugin=$(BIN)/protoc-gen-mypy --mypy_out=quiet:$(1) proto/*.proto
 
-.PHONY: bench demo test lint stubs simulate
+.PHONY: bench demo test lint stubs simulate up down logs
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -37,3 +37,13 @@ simulate: .venv/installed
 bench: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(QUERIES_FLAG) $(SUITES)
+
+# A cluster in containers: make up DATA=folder. docs/deployment.md lists the other variables.
+up:
+	@deploy/up.sh
+
+down:
+	@deploy/compose.sh down
+
+logs:
+	@deploy/compose.sh logs $(if $(FOLLOW),--follow)
