@@ -143,7 +143,7 @@ class Agent:
                         f"The scheduler at {scheduler} refused this executor: {error.details()}"
                     ) from None
                 if absent_since is None and not self._leaving.is_set():
-                    log.warning("scheduler_unreachable", scheduler=scheduler, error=error.details(), retrying=True)
+                    log.warning("executor_unregistered", scheduler=scheduler, reason=error.details(), retrying=True)
                 absent_since = absent_since or time.monotonic()
                 if patience and time.monotonic() - absent_since > patience:
                     raise CutlineError(f"Cannot reach the scheduler at {scheduler}: {error.details()}") from None

@@ -147,8 +147,6 @@ class Machine:
             self._commands.append(End(job.id, error))
 
     def _join(self, event: events.Joined) -> None:
-        for old in [each for each in self.pool.executors.values() if each.address == event.address]:
-            self._lose(old, f"another executor registered with its address, {old.address}")
         first = not self.pool.open
         self.pool.executors[event.executor] = Executor(
             event.executor, event.name, event.address, event.slots, event.memory, event.problems, self._now, self._now

@@ -49,13 +49,15 @@ class Placement:
         limits = {stage: STRAGGLER_FACTOR * _expected_seconds(stage) for stage in job.runnable}
         for attempt in list(job.attempts):
             task = attempt.task
-            if attempt.started is None or task.speculated or task.crashes or task.stage not in limits:
+            if attempt in self._pool.queued or task.speculated or task.crashes or task.stage not in limits:
                 continue
-            if now - attempt.started > max(self._options.straggler_seconds, limits[task.stage]):
+            # One that was recalled and has not come back counts too.
+            seconds = now - (attempt.launched if attempt.started is None else attempt.started)
+            if seconds > max(self._options.straggler_seconds, limits[task.stage]):
                 others = (each for each in self._pool.idle if each is not attempt.executor and self._allows(task, each))
                 if other := next(others, None):
                     task.speculated = True
-                    yield task_log("info", "task_straggling", attempt, seconds=round(now - attempt.started, 3))
+                    yield task_log("info", "task_straggling", attempt, seconds=round(seconds, 3))
                     yield self._launch(task, other, now)
 
     def _fill(
@@ -98,7 +100,7 @@ class Placement:
 
     def _launch(self, task: TaskState, executor: Executor, now: float) -> Launch:
         stage, job = task.stage, task.stage.job
-        attempt = Attempt(TaskId(job.id, stage.id, task.index, task.launched), task, executor, stage.version)
+        attempt = Attempt(TaskId(job.id, stage.id, task.index, task.launched), task, executor, stage.version, now)
         task.launched += 1
         task.attempts.append(attempt)
         task.requeue()

@@ -19,6 +19,7 @@ class Attempt:
     task: TaskState
     executor: Executor
     version: int  # Of the context that it was given.
+    launched: float
     started: float | None = None  # None while it is queued behind the executor's slots.
 
     @property

@@ -73,6 +73,9 @@ class ClusterService(cluster_pb2_grpc.ClusterServicer):
         )
         await context.write(pb.FromScheduler(welcome=welcome))
         problems = tuple((await _expect(context, "ready")).ready.problems)
+        if any(each.address == address for each in self._driver.machine.pool.executors.values()):
+            # It tries again, so it gets in when its former self has been dropped.
+            await context.abort(grpc.StatusCode.ALREADY_EXISTS, f"Another executor is registered at {address}")
         log.info("executor_registered", executor=name, address=address, slots=hello.slots, memory=hello.memory)
         _log_problems(name, problems)
         return events.Joined(next(self._numbers), name, address, hello.slots, hello.memory, problems)
