@@ -7,7 +7,7 @@ STUBS := cutline_common/proto
 protoc = $(BIN)/python -m grpc_tools.protoc -I$(STUBS)=proto --python_out=$(1) --grpc_python_out=$(1) \
 	--plugin=$(BIN)/protoc-gen-mypy --mypy_out=quiet:$(1) proto/*.proto
 
-.PHONY: bench demo test lint stubs simulate up down logs
+.PHONY: bench demo test test-long lint settings stubs simulate up down logs
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -20,6 +20,9 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest --quiet -n 2 --dist loadfile --durations 15 $(QUERIES_FLAG)
 
+test-long: .venv/installed
+	$(BIN)/pytest --quiet -n 2 --fuzz-cases $(or $(CASES),5000) -k generat
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -27,6 +30,9 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 	@fresh=$$(mktemp -d) && $(call protoc,$$fresh) && diff -r -x __init__.py -x __pycache__ $$fresh/$(STUBS) common/$(STUBS); \
 		status=$$?; rm -r $$fresh; [ $$status = 0 ] || { echo "The stubs are stale: run make stubs"; exit 1; }
+
+settings: .venv/installed
+	$(BIN)/python docs/make_settings.py > docs/settings.md
 
 stubs: .venv/installed
 	$(call protoc,common)

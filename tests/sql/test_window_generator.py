@@ -59,7 +59,7 @@ SPREADS = {
 }
 PARTITIONINGS = ["", "", "", "tenant", "tenant", "id % 11", "tenant, flag", "real", "text COLLATE nocase", "pair"]
 NUMBERS = ["v", "x", "price", "wide", "sparse"]
-SORTABLE = [*NUMBERS, "odd", "label", "day", "flag", "span"]
+SORTABLE = [*NUMBERS, "odd", "label", "day", "flag", "to_hours(v)"]
 VALUES = [*SORTABLE, "pair", "{'v': v, 'l': label}"]
 OTHER_AGGREGATES = [
     "var_pop(v)",
@@ -72,10 +72,14 @@ OTHER_AGGREGATES = [
 BOUNDED_AGGREGATES = ["median(v)", "count(DISTINCT label)", "quantile_disc(price, 0.25)", "list(v ORDER BY id)"]
 
 
-def rows(rng, spread):
+def make_table(twins, rng, spread):
+    """The file holds integers. The other types are made in a view, since Parquet cannot keep them all."""
+    h, g = (f"(hash(range, {rng.getrandbits(30)}) >> 8)::BIGINT" for _ in range(2))
+    hashes = f"SELECT range AS id, {h} AS h, {g} AS g FROM range(120)"
+    twins.table("numbers", f"SELECT id, g, {spread} AS n FROM ({hashes})", group_rows=40)
     keys = ", ".join(f"{key} AS {name}" for name, (key, _) in KEYS.items())
-    return f"""
-        SELECT id, {keys},
+    columns = f"""
+        id, {keys},
             CASE WHEN g % 10 < 7 THEN 'large' WHEN g % 10 < 9 THEN 'small ' || g % 3 END AS tenant,
             CASE WHEN g % 6 > 0 THEN (g % 101 - 50)::INTEGER END AS v,
             CASE WHEN g % 9 > 0 THEN (g % 999) / 8 END AS x,
@@ -84,13 +88,8 @@ def rows(rng, spread):
             ((g % 9999) / 100)::DECIMAL(7, 2) AS price,
             ((g % 77 - 30) * 123456789012345678901234::HUGEINT)::DECIMAL(30, 3) AS wide,
             CASE WHEN g % 25 = 0 THEN id END AS sparse,
-            CASE WHEN g % 4 > 0 THEN 'label ' || g % 17 END AS label
-        FROM (
-            SELECT *, {SPREADS[spread]} AS n FROM (
-                SELECT range AS id, (hash(range, {rng.getrandbits(30)}) >> 8)::BIGINT AS h,
-                    (hash({rng.getrandbits(30)}, range) >> 8)::BIGINT AS g
-                FROM range(120)))
-        ORDER BY id"""
+            CASE WHEN g % 4 > 0 THEN 'label ' || g % 17 END AS label"""
+    twins.view("t", f"SELECT {columns} FROM numbers")
 
 
 def frame(rng, unit, offsets, bounded=False):
@@ -162,7 +161,7 @@ def pytest_generate_tests(metafunc):
 def test_generated_windows_agree_with_duckdb_and_are_distributed(twins, seed):
     rng = random.Random(seed)
     twins.both("SET TimeZone = 'Europe/Berlin'")
-    twins.table("t", rows(rng, list(SPREADS)[seed % len(SPREADS)]), group_rows=40)
+    make_table(twins, rng, list(SPREADS.values())[seed % len(SPREADS)])
     twins.set(split_bytes=1)
     for _ in range(CASES_A_TEST):
         twins.set(partitions=rng.choice([2, 3, 3, 5, 9]))

@@ -4,53 +4,72 @@ A window is computed a block of rows at a time. A sliding kernel keeps its place
 and is linear as long as neither edge moves backwards.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import njit
 
 from cutline_executor.kernels.buffers import allocate
 
 
-def enclosing(offsets: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """For each of these rows: the number of the group that holds it, the group's first row, and its stop."""
-    out = np.empty((3, stop - start), np.int64)
-    _enclosing(_frozen(offsets), int(np.searchsorted(offsets, start, "right")) - 1, start, out)
-    return out
+class Groups(NamedTuple):
+    """For each of some rows, the group that holds it. The arrays may be views, so they are never written to."""
+
+    number: np.ndarray
+    first: np.ndarray
+    stop: np.ndarray
+
+
+def enclosing(offsets: np.ndarray, start: int, stop: int) -> Groups:
+    """`offsets` is the first row of each group, and then the number of rows."""
+    low, high = (np.searchsorted(offsets, (start, stop - 1), "right") - 1).tolist()
+    if low == high:
+        return Groups(*(np.broadcast_to(value, stop - start) for value in (low, offsets[low], offsets[low + 1])))
+    if high - low == stop - 1 - start:  # Each row is in a group of its own.
+        return Groups(np.arange(low, high + 1), offsets[low : high + 1], offsets[low + 1 : high + 2])
+    groups = Groups(*(np.empty(stop - start, np.int64) for _ in Groups._fields))
+    _enclosing(_frozen(offsets), low, start, *groups)
+    return groups
 
 
 @njit(nogil=True, cache=True)
-def _enclosing(offsets: np.ndarray, group: int, start: int, out: np.ndarray) -> None:
-    for i in range(out.shape[1]):
-        group += offsets[group + 1] <= start + i
-        out[0, i] = group
-        out[1, i] = offsets[group]
-        out[2, i] = offsets[group + 1]
+def _enclosing(
+    offsets: np.ndarray, group: int, start: int, number: np.ndarray, first: np.ndarray, stop: np.ndarray
+) -> None:
+    low, high = offsets[group], offsets[group + 1]
+    for i in range(len(number)):
+        if start + i == high:
+            group += 1
+            low, high = high, offsets[group + 1]
+        number[i], first[i], stop[i] = group, low, high
 
 
-def locate(keys: np.ndarray, targets: np.ndarray, first: np.ndarray, stop: np.ndarray, after: bool) -> np.ndarray:
-    """Where each target goes among `keys[first:stop]`, before its equals or after them. The places must ascend."""
+def locate(keys: np.ndarray, targets: np.ndarray, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
+    """For each target, the first place in `keys[first:stop]` that is not less. The places must ascend."""
     out = np.empty(len(targets), np.int64)
-    place = first[0] + np.searchsorted(keys[first[0] : stop[0]], targets[0], "right" if after else "left")
-    _locate(_frozen(keys), _frozen(targets), _frozen(first), _frozen(stop), after, int(place), out)
+    place = int(first[0] + np.searchsorted(keys[first[0] : stop[0]], targets[0]))
+    _locate(_frozen(keys), _frozen(targets), _frozen(first), _frozen(stop), place, out)
     return out
 
 
 @njit(nogil=True, cache=True)
 def _locate(
-    keys: np.ndarray, targets: np.ndarray, first: np.ndarray, stop: np.ndarray, after: bool, place: int, out: np.ndarray
+    keys: np.ndarray, targets: np.ndarray, first: np.ndarray, stop: np.ndarray, place: int, out: np.ndarray
 ) -> None:
-    last = len(keys) - 1
     for i in range(len(out)):
-        target, limit = targets[i], stop[i]
+        target = targets[i]
         place = max(place, first[i])
-        while True:
-            # Four keys at a time, counted and not branched on: how far an edge moves is hard to predict.
+        # How far an edge moves is hard to predict, so keys are counted four at a time and not branched on.
+        while place + 4 <= stop[i]:
             passed = 0
             for ahead in range(4):
-                key = keys[min(place + ahead, last)]
-                passed += (place + ahead < limit) & ((key < target) | (after & (key == target)))
+                passed += keys[np.uint64(place) + np.uint64(ahead)] < target
             place += passed
             if passed < 4:
                 break
+        else:
+            while place < stop[i] and keys[place] < target:
+                place += 1
         out[i] = place
 
 
@@ -173,8 +192,8 @@ def _frozen(array: np.ndarray) -> np.ndarray:
 
 def warm() -> None:
     zero, one = np.zeros(1, np.int64), np.ones(1, np.int64)
-    enclosing(np.arange(2), 0, 1)
-    locate(zero, zero, zero, one, after=True)
+    enclosing(np.array([0, 1, 3]), 0, 3)
+    locate(zero, zero, zero, one)
     SlidingSum(one, one).add_to(np.zeros((1, 2), np.uint64), np.zeros(1, np.uint64), zero, one)
     for dtype in (np.int64, np.float64):
         SlidingFold(np.zeros(1, dtype), allocate(1, dtype)).add_to(np.zeros(1, dtype), zero, one)

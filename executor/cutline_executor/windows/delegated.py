@@ -72,7 +72,7 @@ def _row_numbers(span: slice, workspace: Workspace) -> pa.Array:
 
 def _group_numbers(offsets: np.ndarray, span: slice, workspace: Workspace) -> pa.Array:
     def numbers(rows: slice) -> np.ndarray:
-        return enclosing(offsets, rows.start + span.start, rows.stop + span.start)[0]
+        return enclosing(offsets, rows.start + span.start, rows.stop + span.start).number
 
     return wrap(workspace.fill(span.stop - span.start, np.int64, numbers))
 

@@ -12,7 +12,7 @@ from cutline_common.keys.codec import to_integers
 from cutline_common.ordering import SortField
 from cutline_common.records import Column
 from cutline_common.windows import Distance
-from cutline_executor.kernels.frames import locate
+from cutline_executor.kernels.frames import Groups, locate
 from cutline_executor.windows import numbers
 from cutline_executor.windows.numbers import INT64, Presence
 from cutline_executor.windows.relations import query
@@ -63,9 +63,9 @@ class OrderKey:
         self._shifts: dict[tuple[Distance, bool], int | None] = {}
         self._cast: dict[str, pa.Array] = {}
 
-    def edge(self, distance: Distance, end: bool, rows: slice, partitions: np.ndarray) -> np.ndarray:
+    def edge(self, distance: Distance, end: bool, rows: slice, partitions: Groups) -> np.ndarray:
         """The frame's first row, or its stop, for each of these rows."""
-        first, stop = self._spans(end, rows, partitions[1], partitions[2])
+        first, stop = self._spans(end, rows, partitions.first, partitions.stop)
         if pa.types.is_floating(self._values.type):
             sign = 1 if distance.following != self._field.descending else -1
             targets = self._float_codes(_moved_floats(numbers.stored(self._values[rows]), distance, sign))
@@ -73,7 +73,7 @@ class OrderKey:
             targets = self._codes[rows] + shift
         else:
             return self._search(distance, end, rows, first, stop)
-        return locate(self._codes, targets, first, stop, after=end)
+        return locate(self._codes, targets + 1 if end else targets, first, stop)
 
     def _spans(self, end: bool, rows: slice, first: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where to look: among the partition's values, or for a NULL, at the one edge of its peers."""

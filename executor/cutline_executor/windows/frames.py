@@ -50,6 +50,6 @@ class Frames:
         if frame.exclude is Exclude.ROW:
             holes = row
         else:
-            holes = [block.peers[1], *(row if frame.exclude is Exclude.TIES else ()), block.peers[2]]
+            holes = [block.peers.first, *(row if frame.exclude is Exclude.TIES else ()), block.peers.stop]
         edges = [start, *(np.clip(edge + shift, start, stop) for edge in holes), stop]
         return list(zip(edges[::2], edges[1::2], strict=True))

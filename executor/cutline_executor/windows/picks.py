@@ -33,7 +33,7 @@ def evaluator(call: Pick, sheet: Sheet, carry: Carry) -> Evaluator:
         places, found = _nth(pieces[::-1] if call.from_end else pieces, nth, call.from_end)
         if candidates is not None:
             places = candidates.take(places, mode="clip")
-        picked = values.take(numbers.build(places * found, pa.int64(), found))
+        picked = values.take(numbers.build(places, pa.int64(), found))
         if call.default is None or found.all():
             return picked
         either = pa.concat_arrays([picked, retype(block.batch[call.default], picked.type)])

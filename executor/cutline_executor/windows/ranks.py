@@ -27,11 +27,11 @@ def evaluator(call: Rank, sheet: Sheet, carry: Carry) -> Evaluator:
             case "row_number":
                 return wrap(block.positions - first + 1)
             case "rank":
-                return wrap(block.peers[1] - first + 1)
+                return wrap(block.peers.first - first + 1)
             case "percent_rank":
-                return wrap((block.peers[1] - first) / np.maximum(_stop(block) - first - 1, 1))
+                return wrap((block.peers.first - first) / np.maximum(_stop(block) - first - 1, 1))
             case "cume_dist":
-                return wrap((block.peers[2] - first) / (_stop(block) - first))
+                return wrap((block.peers.stop - first) / (_stop(block) - first))
         return wrap(_tiles(block.positions - first, _stop(block) - first, call.buckets))
 
     return evaluate
@@ -39,23 +39,23 @@ def evaluator(call: Rank, sheet: Sheet, carry: Carry) -> Evaluator:
 
 def _first(block: Block) -> np.ndarray:
     """Where each row's partition begins, even if that is above the sheet."""
-    first, sheet = block.partitions[1].copy(), block.sheet
+    first, sheet = block.partitions.first.copy(), block.sheet
     if sheet.lower:
         first[block.head] = sheet.own.start - sheet.lower.rows
     return first
 
 
 def _stop(block: Block) -> np.ndarray:
-    stop, sheet = block.partitions[2].copy(), block.sheet
+    stop, sheet = block.partitions.stop.copy(), block.sheet
     if sheet.upper:
         stop[block.tail] = sheet.own.stop + sheet.upper.rows
     return stop
 
 
 def _dense_ranks(block: Block, groups_before: int) -> np.ndarray:
-    sheet, number = block.sheet, block.partitions[0]
+    sheet, number = block.sheet, block.partitions.number
     first_rows = np.maximum(sheet.partitions[number[0] : number[-1] + 1], sheet.own.start)
-    ranks = block.peers[0] - np.searchsorted(sheet.peers, first_rows).take(number - number[0]) + 1
+    ranks = block.peers.number - np.searchsorted(sheet.peers, first_rows).take(number - number[0]) + 1
     ranks[block.head] += groups_before
     return ranks
 

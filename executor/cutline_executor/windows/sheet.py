@@ -9,7 +9,7 @@ import pyarrow as pa
 from cutline_common.keys import changes, search
 from cutline_common.records import Column
 from cutline_common.windows import Distance, Edge, Frame, Steps
-from cutline_executor.kernels.frames import enclosing
+from cutline_executor.kernels.frames import Groups, enclosing
 from cutline_executor.ranges import RangeReader
 from cutline_executor.windows.borders import Border, Reach
 from cutline_executor.windows.distances import OrderKey
@@ -116,13 +116,11 @@ class Block:
         return np.arange(self.rows.start, self.rows.stop)
 
     @cached_property
-    def partitions(self) -> np.ndarray:
-        """For each row: its partition's number, first row and stop."""
+    def partitions(self) -> Groups:
         return enclosing(self.sheet.partitions, self.rows.start, self.rows.stop)
 
     @cached_property
-    def peers(self) -> np.ndarray:
-        """Likewise its peer group's."""
+    def peers(self) -> Groups:
         return enclosing(self.sheet.peers, self.rows.start, self.rows.stop)
 
     def edge(self, edge: Edge, end: bool) -> np.ndarray:
@@ -134,11 +132,13 @@ class Block:
     def _find_edge(self, edge: Edge, end: bool) -> np.ndarray:
         match edge:
             case None:
-                return self.partitions[1 + end]
+                return self.partitions.stop if end else self.partitions.first
             case Distance():
                 return self.sheet.order_key.edge(edge, end, self.rows, self.partitions)
-            case Steps(count=0, groups=groups):
-                return self.peers[1 + end] if groups else self.positions + end
+            case Steps(count=0, groups=True):
+                return self.peers.stop if end else self.peers.first
         gap = min(max(edge.count + end, -self.sheet.rows), self.sheet.rows)
-        places = self.sheet.peers.take(self.peers[0] + gap, mode="clip") if edge.groups else self.positions + gap
-        return np.minimum(np.maximum(places, self.partitions[1], out=places), self.partitions[2], out=places)
+        places = self.sheet.peers.take(self.peers.number + gap, mode="clip") if edge.groups else self.positions + gap
+        if gap < 0:
+            return np.maximum(places, self.partitions.first, out=places)
+        return np.minimum(places, self.partitions.stop, out=places) if gap > 1 else places

@@ -1,9 +1,9 @@
 """The arrays of a window task: in memory while its budget lasts, and in files after that."""
 
 import mmap
-import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from cutline_executor.batches import OFFSET_LIMIT, conform, widen
 from cutline_executor.context import TaskContext
 from cutline_executor.kernels.buffers import allocate, fixed_bits, offset_type, view
 
-BLOCK_ROWS = 1 << 15  # The temporary arrays of this many rows stay in the cache.
+BLOCK_ROWS = 1 << 16  # The temporary arrays of this many rows stay in the cache.
 
 
 def blocks(start: int, stop: int) -> Iterator[slice]:
@@ -59,20 +59,29 @@ class Workspace:
         return out
 
     def collect(self, batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
-        return [self._keep(batch) for batch in batches if batch.num_rows]
-
-    def _keep(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        self.context.check_cancelled()
-        size = batch.get_total_buffer_size()
-        if self.fits(size):
+        kept = []
+        pending = (batch for batch in batches if batch.num_rows)
+        for batch in pending:
+            size = batch.get_total_buffer_size()
+            if not self.fits(size):
+                return kept + self._spill(chain([batch], pending))
             self._room -= size
-            return batch
+            kept.append(batch)
+        return kept
+
+    def _spill(self, batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
+        """A stream for each batch, since one may have the large form of another's types."""
+        starts = []
         with tempfile.TemporaryFile(dir=self.context.temp_dir) as file:
-            with pa.ipc.new_stream(file, batch.schema) as writer:
-                writer.write(batch)
+            for batch in batches:
+                self.context.check_cancelled()
+                starts.append(file.tell())
+                with pa.ipc.new_stream(file, batch.schema) as writer:
+                    writer.write(batch)
             file.flush()
-            self.context.bytes_spilled += os.fstat(file.fileno()).st_size
-            return pa.ipc.open_stream(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).read_next_batch()
+            self.context.bytes_spilled += file.tell()
+            data = pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        return [pa.ipc.open_stream(data[start:]).read_next_batch() for start in starts]
 
     def concat(self, arrays: list[pa.Array]) -> pa.Array:
         """One array of at least one. Strings and fixed-width values spill; nested ones are joined in memory."""

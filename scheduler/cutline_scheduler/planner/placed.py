@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 
 from cutline_common.program import Hashed, Operator, Output, Reading
-from cutline_scheduler.planner.nodes import Node, Project, Scan
+from cutline_scheduler.planner.calls import SortKey
+from cutline_scheduler.planner.nodes import Filter, Node, Project, Scan
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Placed:
     # For each column of the hash that shares rows among the tasks, the columns that hold its value.
     hashed_on: tuple[frozenset[str], ...] = ()
     serial_reason: str | None = None
+    sorted_on: tuple[SortKey, ...] = ()  # An order that the rows have already, across the tasks.
 
     @cached_property
     def leaves(self) -> tuple[Node, ...]:
@@ -78,7 +81,10 @@ class Placed:
         node = node.with_inputs([self.node])
         outputs = node.outputs if isinstance(node, Project) else {name: name for name in node.columns}
         hashed_on = tuple(frozenset(name for name, sql in outputs.items() if sql in same) for same in self.hashed_on)
-        return replace(self, node=node, hashed_on=hashed_on if all(hashed_on) else ())
+        renamed = {sql: name for name, sql in outputs.items()} if isinstance(node, Project | Filter) else {}
+        kept = takewhile(lambda key: key.column in renamed, self.sorted_on)
+        sorted_on = tuple(replace(key, column=renamed[key.column]) for key in kept)
+        return replace(self, node=node, hashed_on=hashed_on if all(hashed_on) else (), sorted_on=sorted_on)
 
     def keeping(self, columns: Iterable[str]) -> "Placed":
         kept = {name: name for name in columns}

@@ -8,6 +8,8 @@ from cutline_scheduler.planner.placer import Placer
 
 async def place_sort(node: Sort, placer: Placer) -> Placed:
     source = await placer.place(node.input)
+    if source.sorted_on[: len(node.keys)] == node.keys:
+        return source
     if small := await placer.small(source):
         return small[0].then(node)
     return placer.ranged(source, node.keys, peers_matter=False).read(Reading.RANGE)

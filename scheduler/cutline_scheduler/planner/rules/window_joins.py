@@ -45,7 +45,7 @@ def grouped(source: Placed, partition: Sequence[str], calls: Mapping[str, Call],
     groups = {placer.names.define(column): column for column in partition}
     used = set().union(*(call.columns for call in calls.values()))
     arguments = {column: column for column in source.node.columns if column in used}
-    return Aggregate(Project(Ready(source), groups | arguments), tuple(groups), calls)
+    return Aggregate(Project(Ready(source), groups | arguments), tuple(groups), calls, few_groups=True)
 
 
 def joined_back(rows: Node, partition: Sequence[str], aggregate: Aggregate) -> Join:

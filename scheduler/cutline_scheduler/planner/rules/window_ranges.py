@@ -5,6 +5,7 @@ ranges first, and every task of the window's stage reads all of its small output
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from cutline_common.ordering import SortField
 from cutline_common.windows import Call, Top, Windows, WindowSummary, arguments, needs_peers, summarised
@@ -27,11 +28,8 @@ def over_ranges(
     passed = source.node.columns
     keys = [*(SortKey(column, SortField()) for column in partition), *order]
     used = {*(key.column for key in keys), *_arguments(calls)}
-    source = (
-        source.then(extend(source.node, extra))
-        if (extra := {n: computed[n] for n in computed if n in used})
-        else source
-    )
+    if extra := {name: sql for name, sql in computed.items() if name in used}:
+        source = source.then(extend(source.node, extra))
     sent = placer.ranged(source, keys, peers_matter=any(map(needs_peers, calls)), top=top)
 
     summaries = []
@@ -41,7 +39,8 @@ def over_ranges(
         summaries.append(placer.plain(Placed(each.node, placer.width), "broadcast"))
     operator = Windows(len(partition), tuple(calls), summaries[0].input_name if summaries else None)
     fetched = dict.fromkeys([*passed, *_arguments(calls)])
-    return sent.apply(operator, fetched, [*passed, *(call.name for call in calls)], summaries)
+    placed = sent.apply(operator, fetched, [*passed, *(call.name for call in calls)], summaries)
+    return replace(placed, sorted_on=tuple(keys))
 
 
 def _arguments(calls: Sequence[Call]) -> list[str]:
