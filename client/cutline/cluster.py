@@ -12,11 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import psutil
-
 from cutline.processes import Node
 from cutline_common.errors import CutlineError
 from cutline_common.options import parse_bytes
+from cutline_common.resources import MEMORY_SHARE, memory_limit
 
 if TYPE_CHECKING:
     from cutline.connection import Connection
@@ -80,7 +79,10 @@ class LocalCluster:
         if not isinstance(logs, bool | Path) and logs not in ("json", "console"):
             raise CutlineError(f'logs must be True, False, "json" or a Path, not {logs!r}.')
         roots = [data] if isinstance(data, str | Path) else list(data)
-        memory = parse_bytes(memory) if isinstance(memory, str) else memory
+        if memory is None:
+            memory = int(MEMORY_SHARE * memory_limit() / max(1, executors))
+        elif isinstance(memory, str):
+            memory = parse_bytes(memory)
         self.token = secrets.token_hex(24)
         self.folder = Path(tempfile.mkdtemp(prefix="cutline-"))
         self.executors: list[Node] = []
@@ -89,21 +91,19 @@ class LocalCluster:
         self._reviver: threading.Thread | None = None
         self._nodes: list[Node] = []
         self._stop = weakref.finalize(self, _stop, self._nodes, self.folder, self._closing, os.getpid())
-        self._executor_options = {"slots": slots, **(executor_options or {})}
+        self._executor_options = {"slots": slots, "memory": memory, **(executor_options or {})}
         try:
             own = {
                 "listen": "127.0.0.1:0",
                 "state_dir": self.folder / "state",
                 "data": roots,
                 "unrestricted": not roots,
+                "tables": None if roots else str(self.folder / "tables"),
             }
             self.scheduler = self._spawn("scheduler", "scheduler", own | dict(scheduler_options or {}))
             self.scheduler.instruct()
             starting = [self._spawn_executor({}) for _ in range(executors)]
             importlib.import_module("cutline.connection")  # While they start.
-            self._executor_options.setdefault(
-                "memory", memory or psutil.virtual_memory().total * 7 // 10 // max(1, executors)
-            )
             self.scheduler.await_ready()
             self.address = self.scheduler.options["listen"] = self.scheduler.address
             self._admit(starting)
@@ -156,7 +156,7 @@ class LocalCluster:
 
     def _admit(self, nodes: list[Node]) -> None:
         for node in nodes:
-            node.options = {"scheduler": self.address, "memory": self._executor_options["memory"], **node.options}
+            node.options = {"scheduler": self.address, **node.options}
             node.instruct()
         for node in nodes:
             node.await_ready()

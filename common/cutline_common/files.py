@@ -9,6 +9,7 @@ from cutline_common import object_store
 from cutline_common.errors import QueryError
 from cutline_common.scans import File, Format
 from cutline_common.storage import Storage, is_url
+from cutline_common.writes import HOME, RECORD, Change
 
 _EXTENSION = re.compile(r"\.(?:(?P<parquet>parquet)|(?:(?P<csv>[ct]sv)|(?P<json>jsonl?|ndjson))(?:\.gz|\.zst)?)$", re.I)
 _WILDCARD = re.compile(r"[*?\[]")
@@ -49,7 +50,7 @@ def folder_files(folder: str, storage: Storage) -> list[str]:
     """The files at any depth of a folder, in order, but for hidden ones: staged output, markers and checksums."""
     absolute = storage.check(folder).rstrip("/")
     if is_url(absolute):
-        names = (path.removeprefix(f"{absolute}/") for path in object_store.list_folder(absolute))
+        names = (path.removeprefix(f"{absolute}/") for path in _settled_objects(absolute))
         visible = [name for name in names if not any(map(_is_hidden, name.split("/")))]
     else:
         visible = list(_walk(absolute))
@@ -85,6 +86,20 @@ def read_bytes(file: File, start: int, stop: int, storage: Storage) -> bytes:
     with open(storage.absolute(file.path), "rb") as source:
         source.seek(start)
         return source.read(max(0, stop - start))
+
+
+def _settled_objects(folder: str) -> set[str]:
+    """While a commit is changing its objects one by one, those from before it or those from after it."""
+    urls = set(object_store.list_folder(folder))
+    for record in [url for url in urls if url.endswith(f"/{HOME}/{RECORD}")]:
+        with object_store.explained(record):
+            try:
+                change = Change.decode(object_store.s3().cat_file(record), record)
+            except FileNotFoundError:  # It has ended, so the listing may be from its middle.
+                return _settled_objects(folder)
+        root = record.removesuffix(f"{HOME}/{RECORD}")
+        urls -= {root + name for name in change.hidden({url.removeprefix(root) for url in urls})}
+    return urls
 
 
 def _is_hidden(name: str) -> bool:

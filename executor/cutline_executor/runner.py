@@ -21,6 +21,7 @@ from cutline_executor.fragment import Fragment
 from cutline_executor.inputs import read_shuffle
 from cutline_executor.outputs import write_output
 from cutline_executor.store import Store
+from cutline_executor.writing import write_files
 
 DUCKDB_SHARE = 0.5  # Of a slot's memory. The rest is for runs, ranges and fetches.
 # The scheduler has ordered the joins. Here DuckDB would take each shuffled input for a single row.
@@ -88,6 +89,9 @@ class Slot:
         return (batch.select(picks) for batch in batches), context.arrow_schema(stage.columns)
 
     def _write(self, batches: Iterator[pa.RecordBatch], schema: pa.Schema, context: TaskContext) -> Written:
+        if write := context.task.context.stage.write:
+            staged = write_files(write, batches, schema, context)
+            batches, schema = iter([staged]), staged.schema
         return write_output(batches, schema, context, self._store)
 
     def _cursor(self, task: Task) -> duckdb.DuckDBPyConnection:

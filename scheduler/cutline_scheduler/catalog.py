@@ -1,30 +1,47 @@
-"""The planning DuckDB, and the views in it that every connection shares and that outlive a restart."""
+"""The planning DuckDB, and the views and tables in it that every connection shares and that outlive a restart."""
 
 import threading
 from collections.abc import Mapping
 
 import duckdb
+import structlog
 
+from cutline_common.errors import ErrorKind, QueryError
+from cutline_common.quoting import identifier
 from cutline_common.storage import Storage
 from cutline_scheduler.planner.binder import DISABLED_OPTIMIZERS
 from cutline_scheduler.state import State
+from cutline_scheduler.writing.journal import Journal
+from cutline_scheduler.writing.tables import Definition, TableFolder, table_folder
+
+TEMPORARY = ".temporary-"  # How the folder of a scheduler's temporary tables begins.
 
 _MEMORY = 1 << 30
+# One statement's fatal error must not end planning for everyone. There is no database file to protect.
+_CONFIG = {"disabled_optimizers": DISABLED_OPTIMIZERS, "disable_database_invalidation": True}
 _VIEWS = "views"
+_RETRY_SECONDS = 5.0
+
+log = structlog.get_logger()
 
 
 class Catalog:
-    def __init__(self, storage: Storage, state: State) -> None:
+    def __init__(self, storage: Storage, state: State, tables: str | None = None) -> None:
         self.storage = storage
         self.lock = threading.Lock()  # Held while a view changes, so that DuckDB and the saved copy agree.
         self._state = state
         # By folded name. Each statement defers binding, so it runs in any order and while its files are missing.
         self.views: Mapping[str, str] = {name: sql.decode() for name, sql in state.entries(_VIEWS).items()}
-        self._duckdb = storage.open_duckdb(
-            threads=1, memory=_MEMORY, config={"disabled_optimizers": DISABLED_OPTIMIZERS}
-        )
+        self._duckdb = storage.open_duckdb(threads=1, memory=_MEMORY, config=_CONFIG)
         for statement in self.views.values():
             self._duckdb.execute(statement)
+        self.table_folder = table_folder(tables, storage)
+        self.tables: Mapping[str, str] = {}  # The view of each, as above.
+        self._tables_lock = threading.Lock()
+        self.journal = Journal(state)
+        self.journal.recover()
+        self.remove_temporary_tables()
+        self._find_tables()
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         return self._duckdb.cursor()
@@ -36,3 +53,46 @@ class Catalog:
     def forget(self, name: str) -> None:
         self._state.delete(_VIEWS, name)
         self.views = {other: statement for other, statement in self.views.items() if other != name}
+
+    def refresh_table(self, name: str) -> Definition | None:
+        """Make a table's view agree with its folder. A view of that name hides the table."""
+        assert self.table_folder
+        with self._tables_lock:
+            definition = self.table_folder.read(name)
+            view = definition and self.table_folder.view(name, definition)
+            with self.lock, self.cursor() as cursor:
+                if name not in self.views and view != self.tables.get(name):
+                    cursor.execute(view or f"DROP VIEW memory.main.{identifier(name)}")
+                    others = {other: statement for other, statement in self.tables.items() if other != name}
+                    self.tables = {**others, name: view} if view else others
+        return definition
+
+    def temporary_folder(self, workspace: str) -> TableFolder | None:
+        return self.table_folder and self.table_folder.within(
+            f"{TEMPORARY}{self.journal.owner}/{workspace}".rstrip("/")
+        )
+
+    def remove_temporary_tables(self, workspace: str = "") -> None:
+        """Those of one workspace, or of all."""
+        try:
+            if folder := self.temporary_folder(workspace):
+                folder.destroy()
+        except QueryError as error:
+            log.warning("temporary_tables_not_removed", error=str(error))
+
+    def _find_tables(self) -> None:
+        try:
+            for name in self.table_folder.names() if self.table_folder else ():
+                self._find_table(name)
+        except QueryError as error:
+            log.warning("tables_not_listed", error=str(error))
+            if error.kind is ErrorKind.TRANSIENT:  # The object store may be starting too.
+                retry = threading.Timer(_RETRY_SECONDS, self._find_tables)
+                retry.daemon = True
+                retry.start()
+
+    def _find_table(self, name: str) -> None:
+        try:
+            self.refresh_table(name)
+        except QueryError as error:
+            log.warning("table_not_read", table=name, error=str(error))

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -74,11 +74,17 @@ class Coordinator:
         self._track(job, self._lifecycle.follow(job))
         return job.id
 
-    def resume(self, replan: Callable[[bytes], JobRequest]) -> None:
-        """Run again what the last scheduler left unfinished. `replan` is given a recipe, off the loop."""
+    def resume(self, replan: Callable[[bytes], JobRequest], receipts: Mapping[str, pa.Table]) -> None:
+        """Run again what the last scheduler left unfinished. `replan` is given a recipe, off the loop.
+
+        `receipts` has the results of writes that had committed, by job.
+        """
         for left in self._history.unfinished():
             job = LiveJob(left.status, left.restarts + 1)
-            self._track(job, self._lifecycle.resume(job, left, replan))
+            if job.id in receipts:
+                self._track(job, self._lifecycle.confirm(job, receipts[job.id]))
+            else:
+                self._track(job, self._lifecycle.resume(job, left, replan))
 
     async def watch(self, job_id: str) -> AsyncIterator[JobStatus | ResultPart]:
         """Progress, and the result's parts in order as they appear. The last item is the status at the end.

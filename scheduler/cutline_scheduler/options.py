@@ -11,6 +11,9 @@ class SchedulerOptions(NodeOptions):
     listen: str = option(DEFAULT_ADDRESS, "Where clients and executors connect. Port 0 picks a free one.")
     state_dir: Path | None = option(None, "Keeps the catalog and the jobs. Without it a restart forgets them.")
     data: tuple[str, ...] = option((), "A folder or URL that SQL may read and write. Every node must see it.")
+    tables: str | None = option(
+        None, "The folder or URL for tables, within --data. Default: cutline_tables in the first."
+    )
     unrestricted: bool = option(False, "Let SQL read and write whatever this user can, as local() does.")
     executor_timeout: float = option(10.0, "Seconds of silence after which an executor is dropped.", least=0.1)
     executor_wait: float = option(60.0, "Seconds that a job waits with no executor before it fails.", least=0)

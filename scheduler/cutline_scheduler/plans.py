@@ -27,6 +27,7 @@ class PlannedStage:
     # Whether a second attempt, given the same input, gives the same rows in the same order.
     repeatable: bool = True
     scan_rows: int = 0  # An estimate of the rows that a serial stage reads from files, to warn of a large one.
+    tasks: int = 0  # How many suit it, where that is not the usual number. `partitions` overrules it.
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ async def _serve(
         sessions = Sessions(coordinator, storage, state)
         stack.callback(sessions.close)
         stack.push_async_callback(coordinator.close)
-        coordinator.resume(sessions.replan)
+        coordinator.resume(sessions.replan, sessions.catalog.journal.receipts())
 
         cluster.add_to(server, coordinator, storage)
         client.add_to(server, coordinator, sessions)

@@ -1,6 +1,7 @@
 """Sessions: each plans its connection's statements, one at a time, on a thread that is not the event loop's."""
 
 import asyncio
+import math
 import secrets
 import time
 from collections.abc import Callable, Coroutine
@@ -30,6 +31,7 @@ from cutline_scheduler.workspace import Workspace
 T = TypeVar("T")
 
 IDLE_SECONDS = 3600.0
+_TICK_SECONDS = 0.05
 _PLANNING_THREADS = 64  # Most of them wait, for storage or for a job that a statement needs first.
 
 
@@ -52,13 +54,15 @@ class Session:
     def __init__(self, coordinator: Coordinator, workspace: Workspace, threads: ThreadPoolExecutor) -> None:
         self.id = secrets.token_hex(16)
         self.used_at = time.monotonic()
-        self.script: tuple[str, ...] = ()  # Rebuilds this session. A new object whenever it changes.
+        self.script: tuple[str, ...] = ()  # Rebuilds this session.
+        self.script_version = 0
         self._coordinator = coordinator
         self._workspace = workspace
         self._threads = threads
         self._loop = asyncio.get_running_loop()
         self._turn = asyncio.Lock()
         self._stopping = False
+        self._deadline = math.inf
         self._closed = False
         self._awaited: Future[Any] | None = None
         self._rejecting_jobs: set[str] = set()
@@ -82,13 +86,13 @@ class Session:
         return await self._off_loop(lambda: inspection.prepare(self._statement(sql, None, [])))
 
     async def tables(self) -> list[TableInfo]:
-        return await self._off_loop(lambda: inspection.tables(self._workspace.cursor))
+        return await self._off_loop(lambda: inspection.tables(self._workspace))
 
     async def register(self, name: str, data: bytes) -> None:
         """Make a temporary table of an IPC stream. No bytes drops it."""
         workspace = self._workspace
         await self._off_loop(
-            lambda: workspace.register(name, ipc.to_table(data)) if data else workspace.unregister(name)
+            lambda: workspace.register(name, ipc.to_checked_table(data)) if data else workspace.unregister(name)
         )
 
     async def job_succeeded(self, job: str) -> None:
@@ -99,6 +103,7 @@ class Session:
     def close(self) -> None:
         self._closed = True
         self._interrupt()
+        self._workspace.close()
 
     async def _off_loop(self, call: Callable[[], T]) -> T:
         def guarded() -> T:
@@ -108,20 +113,22 @@ class Session:
         async with self._turn:
             if self._closed:
                 raise UnknownSession
-            self._stopping = False
+            self._stopping, self._deadline = False, math.inf
             running = self._loop.run_in_executor(self._threads, guarded)
             try:
-                return await asyncio.shield(running)
-            except asyncio.CancelledError:
+                while not running.done() and not self._stopping and time.monotonic() < self._deadline:
+                    await asyncio.wait([running], timeout=_TICK_SECONDS)
+            finally:
                 # The cursor is not free until the thread ends, and an interrupt between two queries is lost.
                 while not running.done():
                     self._interrupt()
                     with suppress(asyncio.CancelledError):
-                        await asyncio.wait([running], timeout=0.02)
-                running.exception()
-                raise
-            finally:
-                self.used_at = time.monotonic()
+                        await asyncio.wait([running], timeout=_TICK_SECONDS)
+                error, self.used_at = running.exception(), time.monotonic()
+            if isinstance(error, QueryError) and error.kind is ErrorKind.CANCELLED and self.used_at > self._deadline:
+                limit = self._workspace.settings.timeout_seconds
+                raise QueryError(f"The statement timed out after {limit:g} s (timeout_seconds)", ErrorKind.CANCELLED)
+            return running.result()
 
     def _interrupt(self) -> None:
         self._stopping = True
@@ -158,6 +165,7 @@ class Session:
             for number, sql in enumerate(pieces, 1):
                 if self._stopping:
                     raise _cancelled()
+                self._deadline = time.monotonic() + (self._workspace.settings.timeout_seconds or math.inf)
                 statement = self._statement(sql, parameters, notices)
                 answer = dispatch.run(statement)
                 if isinstance(answer, Work):
@@ -168,7 +176,7 @@ class Session:
             return answer
         finally:
             if (current := self._workspace.script()) != self.script:
-                self.script = current
+                self.script, self.script_version = current, self.script_version + 1
 
     def _statement(self, sql: str, parameters: Parameters, notices: list[str]) -> Statement:
         async def rows(job: str) -> pa.Table:
@@ -214,7 +222,7 @@ class Session:
 class Sessions:
     def __init__(self, coordinator: Coordinator, storage: Storage, state: State) -> None:
         self._coordinator = coordinator
-        self.catalog = Catalog(storage, state)
+        self.catalog = Catalog(storage, state, coordinator.options.tables)
         self._threads = ThreadPoolExecutor(_PLANNING_THREADS, thread_name_prefix="planning")
         self._open: dict[str, Session] = {}
 

@@ -15,7 +15,7 @@ from cutline_scheduler.plans import Plan
 class Finisher(Protocol):
     """The end of a write. Both methods run off the loop, once the job's tasks have stopped."""
 
-    def commit(self, result: pa.Table) -> pa.Table:
+    def commit(self, result: pa.Table, job: str) -> pa.Table:
         """Make the job's work visible. What this returns becomes the job's result."""
 
     def abort(self) -> None:

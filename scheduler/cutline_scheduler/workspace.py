@@ -1,7 +1,9 @@
 """What one connection has set and defined, in a cursor of the planning DuckDB that no other connection sees."""
 
 import re
+import secrets
 import string
+import threading
 from collections.abc import Iterable
 from dataclasses import asdict
 from enum import Enum, auto
@@ -11,7 +13,7 @@ import pyarrow as pa
 from cutline_common import ipc, limits
 from cutline_common.quoting import identifier, literal
 from cutline_common.settings import Settings
-from cutline_scheduler.catalog import Catalog
+from cutline_scheduler.catalog import TEMPORARY, Catalog
 
 _LOWER_CASE = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _DEFAULTS = asdict(Settings())
@@ -36,6 +38,8 @@ _MACROS = (Kind.MACRO, Kind.TABLE_MACRO)
 class Workspace:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
+        self.id = secrets.token_hex(8)
+        self.has_files = False  # Of temporary tables.
         self.settings = Settings()
         self.definitions: dict[tuple[Kind, str], str] = {}  # The statement that makes each again, by folded name.
         self.tables: dict[str, pa.Table] = {}  # Registered, by name.
@@ -55,7 +59,12 @@ class Workspace:
 
     def setup(self, sql: str) -> tuple[str, ...]:
         """Statements that let a fresh DuckDB run `sql`."""
-        return (*self.catalog.views.values(), *self._plain_definitions(), *self._macros_for(sql))
+        return (
+            *self.catalog.views.values(),
+            *self.catalog.tables.values(),
+            *self._plain_definitions(),
+            *self._macros_for(sql),
+        )
 
     def tables_for(self, sql: str) -> dict[str, bytes]:
         """The registered tables that `sql` may read."""
@@ -78,6 +87,14 @@ class Workspace:
     def unregister(self, name: str) -> None:
         self.cursor.execute(f"DROP TABLE temp.main.{identifier(name)}")
         self.tables = {key: other for key, other in self.tables.items() if fold(key) != fold(name)}
+
+    def has_temporary_table(self, name: str) -> bool:
+        """Also true for the view of one whose files went with an earlier session."""
+        return f"/{TEMPORARY}" in self.definitions.get((Kind.VIEW, fold(name)), "")
+
+    def close(self) -> None:
+        if self.has_files:
+            threading.Thread(target=self.catalog.remove_temporary_tables, args=(self.id,), daemon=False).start()
 
     def _plain_definitions(self) -> list[str]:
         return [statement for (kind, _), statement in self.definitions.items() if kind not in _MACROS]

@@ -17,7 +17,7 @@ class Phase(StrEnum):
     """What a restart does with a job."""
 
     RUNNING = "running"  # Runs it again.
-    COMMITTING = "committing"  # Fails it: running a write again might write its rows twice.
+    COMMITTING = "committing"  # Fails it unless it left a receipt: running a write again might write its rows twice.
     UNDELIVERED = "undelivered"  # Runs it again if a client asks for the result.
     ENDED = "ended"
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
+import pyarrow as pa
 import structlog
 
 from cutline_common.errors import ErrorKind, QueryError
@@ -78,6 +79,12 @@ class Lifecycle:
             job.close(job.closed)
         await self.follow(job, request.finisher)
 
+    async def confirm(self, job: LiveJob, receipt: pa.Table) -> None:
+        """End a write that had committed when the last scheduler stopped."""
+        job.committing = True
+        job.hold(receipt)
+        await self.follow(job)
+
     async def _commit(self, job: LiveJob, finisher: Finisher) -> None:
         result = await delivery.collect(job, self._client)
         await self._await_quiet(job)
@@ -85,7 +92,7 @@ class Lifecycle:
             raise job.closed
         job.committing = True
         await self._history.update(job.status(), Phase.COMMITTING)
-        job.hold(await asyncio.to_thread(finisher.commit, result))
+        job.hold(await asyncio.to_thread(finisher.commit, result, job.id))
         assert job.execution
         job.execution.stop(QueryError("The job has committed"))
 

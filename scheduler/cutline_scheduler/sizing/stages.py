@@ -1,6 +1,7 @@
 """Dividing a stage into tasks, once its inputs have ended."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -19,6 +20,7 @@ def size_stage(
     planned: PlannedStage, exchanges: Mapping[int, Exchange], settings: Settings, capacity: Capacity
 ) -> tuple[Part, ...]:
     """The stage's tasks, branch after branch. A stage whose inputs are all read whole has one."""
+    settings = replace(settings, partitions=settings.partitions or planned.tasks)
     branches: dict[int, list[Input]] = {}
     for each in planned.stage.inputs:
         if each.name in planned.splits or (isinstance(each.source, Shuffle) and each.source.reading != Reading.WHOLE):

@@ -19,7 +19,7 @@ _QUALIFIERS |= {("temp",): True, ("temp", "main"): True}
 
 def create_view(statement: Statement) -> None:
     workspace, reader = statement.workspace, Reader(statement.sql)
-    replace, temporary = _read_create(reader)
+    replace, temporary = read_create(reader)
     recursive = "RECURSIVE " if reader.expect("VIEW", "RECURSIVE VIEW") != "VIEW" else ""
     keep = reader.take("IF NOT EXISTS")
     name, _ = read_name(reader)
@@ -29,7 +29,7 @@ def create_view(statement: Statement) -> None:
         reader.expect(")")
     binding = _DEFERRED if reader.take("WITH ( DEFER_BINDING )") else ""
     reader.expect("AS")
-    query = _read_body(reader)
+    query = _read_body(workspace.cursor, reader)
     if check_query(workspace.cursor, query):
         raise QueryError("A view cannot have parameters. Use a table macro or a variable.")
     query = locate(workspace.cursor, query, workspace.catalog.storage)
@@ -38,11 +38,13 @@ def create_view(statement: Statement) -> None:
     create = f"CREATE {'OR REPLACE ' if replace else ''}{head}{binding}AS {query}"
     again = f"CREATE OR REPLACE {head}{_DEFERRED}AS {query}"
     if temporary:
+        _refuse_table(workspace.has_temporary_table(name), name)
         if not (keep and (Kind.VIEW, fold(name)) in workspace.definitions):
             workspace.cursor.execute(create)
             workspace.definitions[Kind.VIEW, fold(name)] = again
         return
     with workspace.catalog.lock:
+        _refuse_table(fold(name) in workspace.catalog.tables, name)
         if keep and fold(name) in workspace.catalog.views:
             return
         workspace.cursor.execute(create)
@@ -54,14 +56,16 @@ def create_view(statement: Statement) -> None:
 def drop_view(statement: Statement) -> None:
     workspace, reader = statement.workspace, Reader(statement.sql)
     reader.expect("DROP VIEW")
-    name, temporary, if_exists = _read_dropped(reader)
+    name, temporary, if_exists = read_dropped(reader)
     if temporary is None:
         temporary = (Kind.VIEW, fold(name)) in workspace.definitions
     if temporary:
+        _refuse_table(workspace.has_temporary_table(name), name)
         workspace.cursor.execute(f"DROP VIEW {if_exists} temp.main.{identifier(name)}")
         workspace.definitions.pop((Kind.VIEW, fold(name)), None)
         return
     with workspace.catalog.lock:
+        _refuse_table(fold(name) in workspace.catalog.tables, name)
         workspace.cursor.execute(f"DROP VIEW {if_exists} memory.main.{identifier(name)}")
         workspace.catalog.forget(fold(name))
 
@@ -70,11 +74,11 @@ def create_macro(statement: Statement) -> None:
     """A macro belongs to its connection, with or without TEMP."""
     workspace, reader = statement.workspace, Reader(statement.sql)
     limits.check_size("The macro", len(statement.sql.encode()), limits.MACRO_BYTES, "Use a view or a variable.")
-    replace, _ = _read_create(reader)
+    replace, _ = read_create(reader)
     reader.expect("MACRO", "FUNCTION")
     keep = reader.take("IF NOT EXISTS")
     name, _ = read_name(reader)
-    body = _read_body(reader)
+    body = _read_body(workspace.cursor, reader)
     key = (_macro_kind(body), fold(name))
     create = f"CREATE TEMP MACRO {identifier(name)}{body}"
     check_statement(workspace.cursor, create)
@@ -89,7 +93,7 @@ def drop_macro(statement: Statement) -> None:
     workspace, reader = statement.workspace, Reader(statement.sql)
     reader.expect("DROP MACRO", "DROP FUNCTION")
     table = reader.take("TABLE")
-    name, _, if_exists = _read_dropped(reader)
+    name, _, if_exists = read_dropped(reader)
     kinds = [Kind.TABLE_MACRO] if table else [Kind.MACRO, Kind.TABLE_MACRO]
     kind = next((kind for kind in kinds if (kind, fold(name)) in workspace.definitions), None)
     if kind:
@@ -108,17 +112,23 @@ def read_name(reader: Reader) -> tuple[str, bool | None]:
     return name, _QUALIFIERS[folded]
 
 
-def _read_create(reader: Reader) -> tuple[bool, bool]:
+def read_create(reader: Reader) -> tuple[bool, bool]:
     replace = reader.expect("CREATE OR REPLACE", "CREATE") != "CREATE"
     return replace, bool(reader.take("TEMP", "TEMPORARY", "LOCAL TEMP", "LOCAL TEMPORARY"))
 
 
-def _read_dropped(reader: Reader) -> tuple[str, bool | None, str]:
+def read_dropped(reader: Reader) -> tuple[str, bool | None, str]:
     if_exists = reader.take("IF EXISTS") or ""
     name, temporary = read_name(reader)
     reader.take("CASCADE", "RESTRICT")
     reader.end()
     return name, temporary, if_exists
+
+
+def _refuse_table(is_table: bool, name: str) -> None:
+    """DuckDB would not, since it knows a table by a view."""
+    if is_table:
+        raise QueryError(f"Catalog Error: {name} is a table, not a view.")
 
 
 def _macro_kind(body: str) -> Kind:
@@ -142,8 +152,8 @@ def _note_if_private(statement: Statement, name: str) -> None:
             )
 
 
-def _read_body(reader: Reader) -> str:
+def _read_body(cursor: duckdb.DuckDBPyConnection, reader: Reader) -> str:
     body = reader.rest()
-    if pivots.lacks_values(body):
+    if pivots.lacks_values(cursor, body):
         raise QueryError("A PIVOT in a view or a macro must list its values: PIVOT ... ON x IN (value, ...).")
     return body

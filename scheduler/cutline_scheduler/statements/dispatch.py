@@ -10,20 +10,26 @@ from cutline_common.parameters import Parameters
 from cutline_scheduler.statements import assignments, definitions, queries
 from cutline_scheduler.statements.statement import Answer, Statement
 from cutline_scheduler.statements.tokens import first_words, parameter_names
+from cutline_scheduler.writing import copying, table_statements
 
 Handler = Callable[[Statement], Answer]
 
 # Anything that is in neither table is a query.
 HANDLERS: dict[str, Handler] = {
+    "COPY": copying.copy,
     "CREATE FUNCTION": definitions.create_macro,
     "CREATE MACRO": definitions.create_macro,
+    "CREATE TABLE": table_statements.create_table,
     "CREATE VIEW": definitions.create_view,
     "DESC": queries.describe,
     "DESCRIBE": queries.describe,
     "DROP FUNCTION": definitions.drop_macro,
     "DROP MACRO": definitions.drop_macro,
+    "DROP TABLE": table_statements.drop_table,
     "DROP VIEW": definitions.drop_view,
     "EXPLAIN": queries.explain,
+    "EXPLAIN COPY": copying.explain,
+    "INSERT": table_statements.insert,
     "RESET": assignments.assign,
     "RESET VARIABLE": assignments.assign_variable,
     "SET": assignments.assign,

@@ -12,6 +12,7 @@ from cutline_scheduler.statements.checks import check_query
 from cutline_scheduler.statements.statement import Statement
 from cutline_scheduler.statements.tokens import parameter_names, split
 from cutline_scheduler.tables import locate
+from cutline_scheduler.workspace import Workspace, fold
 
 _TABLES = """
     SELECT database_name, schema_name, view_name, 'VIEW' FROM system.main.duckdb_views() WHERE NOT internal
@@ -37,14 +38,14 @@ class TableInfo:
 
 def prepare(statement: Statement) -> Prepared:
     limits.check_sql(statement.sql)
+    cursor = statement.workspace.cursor
     pieces = split(statement.sql)
     handlers = [dispatch.handler_for(piece) for piece in pieces]
     names = tuple(dict.fromkeys(name for piece in pieces for name in parameter_names(piece)))
     if handlers == [queries.explain]:
         return Prepared(queries.EXPLANATION, names)
-    if handlers not in ([queries.select], [queries.describe]) or pivots.lacks_values(pieces[0]):
+    if handlers not in ([queries.select], [queries.describe]) or pivots.lacks_values(cursor, pieces[0]):
         return Prepared(None, names)
-    cursor = statement.workspace.cursor
     unknown = dict.fromkeys(check_query(cursor, pieces[0]))
     sql = locate(cursor, pieces[0], statement.workspace.catalog.storage)
     try:
@@ -55,18 +56,19 @@ def prepare(statement: Statement) -> Prepared:
         raise
 
 
-def tables(cursor: duckdb.DuckDBPyConnection) -> list[TableInfo]:
-    found = []
+def tables(workspace: Workspace) -> list[TableInfo]:
+    cursor, found = workspace.cursor, []
     for catalog, schema, name, kind in cursor.execute(_TABLES).fetchall():
         try:
             columns = _schema(cursor, f"FROM {'.'.join(map(identifier, (catalog, schema, name)))}", {})
         except duckdb.Error:
             columns = None
-        found.append(TableInfo(catalog, schema, name, kind, columns))
+        stored = workspace.has_temporary_table(name) if catalog == "temp" else fold(name) in workspace.catalog.tables
+        found.append(TableInfo(catalog, schema, name, "TABLE" if stored else kind, columns))
     return found
 
 
 def _schema(cursor: duckdb.DuckDBPyConnection, sql: str, values: dict[str, None]) -> pa.Schema:
     columns = cursor.execute(f"DESCRIBE {sql}", values or None).fetchall()
     nulls = ", ".join(f"CAST(NULL AS {column[1]}) AS {identifier(column[0])}" for column in columns)
-    return cursor.execute(f"SELECT {nulls} WHERE false").to_arrow_table().schema
+    return cursor.sql(f"SELECT {nulls} WHERE false").to_arrow_table().schema
