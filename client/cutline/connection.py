@@ -129,20 +129,23 @@ class Connection:
 
         def send() -> None:
             nonlocal events
-            request.session = link.session
+            request.session, request.script_version = link.session, link.script.version
             events = link.stream("Submit", request)
             next(events)  # Until it is accepted the statement has had no effect, and may be sent again.
 
+        link.unanswered.add(request.request_id)
         try:
             link.persist(send)
             job_id, notices = self._await_job(events)
+            job = Job(self._delivery, job_id, notices, owned=True, events=None if detach else events)
         except KeyboardInterrupt:
             if events:
                 events.close()
             with suppress(CutlineError):
                 link.call("Cancel", pb.CancelRequest(session=request.session, request_id=request.request_id), 1.0)
             raise
-        job = Job(self._delivery, job_id, notices, owned=True, events=None if detach else events)
+        finally:
+            link.unanswered.discard(request.request_id)
         job.warn()
         return job
 
@@ -151,8 +154,8 @@ class Connection:
         try:
             for event in events:
                 match event.WhichOneof("body"):
-                    case "script":
-                        self._link.script = tuple(event.script.statements)
+                    case "script" if event.script.version > self._link.script.version:
+                        self._link.script = event.script
                     case "notice":
                         notices.append(event.notice)
                     case "job_id":

@@ -3,6 +3,7 @@
 import json
 import socket
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ from cutline_common.tasks import TaskId
 if TYPE_CHECKING:
     from cutline_common.shuffle_client import ShuffleClient
 
+_KEEP_SECONDS = 1.0
 _PROBE_SECONDS = 0.5
 _STREAMS = 4
 
@@ -35,6 +37,7 @@ class Delivery:
     def stream(self, job_id: str, parts: Iterable[pb.Part], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         """One batch at a time, in order. From the first part that cannot be read, the scheduler sends the rest."""
         place = pb.FetchRequest(job_id=job_id)
+        kept_at = time.monotonic()
         for part in parts:
             if place.edition and part.edition != place.edition:
                 break
@@ -42,6 +45,9 @@ class Delivery:
                 continue  # A watch that reconnects tells of every part again.
             try:
                 for batch in self._read(part, schema):
+                    if time.monotonic() - kept_at > _KEEP_SECONDS:  # The scheduler cannot see a direct read.
+                        self.link.keep(job_id)
+                        kept_at = time.monotonic()
                     place.edition = part.edition
                     place.skip += len(batch)
                     yield batch

@@ -56,6 +56,8 @@ class Job:
         self._parts: list[pb.Part] = []
         self._ended = not job_id
         self._result: Result | None = None
+        if events:  # A caller who waits from the start, and leaves, has no use for the job.
+            self._take_claim()
 
     def watch(self) -> Iterator[Progress]:
         """Progress, up to the job's end. Raises the error of a job that fails."""

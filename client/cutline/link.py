@@ -39,12 +39,13 @@ class Link:
         self.access = access
         self.timeout = timeout
         self.reconnect_seconds = reconnect_seconds
-        self.script: tuple[str, ...] = ()  # With `tables`, all that the scheduler needs to rebuild the session.
+        self.script = pb.SessionScript()  # With `tables`, all that the scheduler needs to rebuild the session.
         self.tables: dict[str, bytes] = {}
         self.held: set[str] = set()  # Jobs whose results this connection has yet to release.
+        self.unanswered: set[str] = set()  # Requests whose jobs have no id here yet.
         self._closed = threading.Event()
         self._rebuilding = threading.Lock()
-        self._releases: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._errands: queue.SimpleQueue[tuple[str, str] | None] = queue.SimpleQueue()
         self._channel = access.channel(address, _OPTIONS)
         self._stub = client_pb2_grpc.ClientStub(self._channel)
         try:
@@ -52,8 +53,8 @@ class Link:
         except BaseException:
             self._channel.close()
             raise
-        self._releaser = threading.Thread(target=self._send_releases, name="cutline-release", daemon=True)
-        self._releaser.start()
+        self._runner = threading.Thread(target=self._run_errands, name="cutline-errands", daemon=True)
+        self._runner.start()
 
     def call(self, method: str, request: Any, timeout: float = _CALL_SECONDS) -> Any:
         self.check_open()
@@ -118,7 +119,10 @@ class Link:
 
     def release(self, job_id: str) -> None:
         """Safe to call from the garbage collector, and never waits."""
-        self._releases.put(job_id)
+        self._errands.put(("Release", job_id))
+
+    def keep(self, job_id: str) -> None:
+        self._errands.put(("Keep", job_id))
 
     def check_open(self) -> None:
         if self._closed.is_set():
@@ -128,24 +132,28 @@ class Link:
         if self._closed.is_set():
             return
         with suppress(CutlineError):
+            for request_id in list(self.unanswered):
+                self.call("Cancel", pb.CancelRequest(session=self.session, request_id=request_id), self.timeout)
             if self.held:
-                self.call("Release", pb.ReleaseRequest(job_ids=list(self.held)), self.timeout)
+                self.call("Release", pb.JobIds(job_ids=list(self.held)), self.timeout)
             self.call("CloseSession", pb.SessionRef(session=self.session), self.timeout)
         self._closed.set()
         self._channel.close()
         self.abandon()
-        self._releaser.join()
+        self._runner.join()
 
     def abandon(self) -> None:
         """End the thread, which would otherwise keep a forgotten connection's channel open."""
-        self._releases.put(None)
+        self._errands.put(None)
 
-    def _send_releases(self) -> None:
-        while (job_id := self._releases.get()) is not None:
+    def _run_errands(self) -> None:
+        while errand := self._errands.get():
+            method, job_id = errand
             # What cannot be released expires by itself. gRPC raises ValueError on a channel that has just closed.
             with suppress(CutlineError, ValueError):
-                self.call("Release", pb.ReleaseRequest(job_ids=[job_id]), self.timeout)
-            self.held.discard(job_id)
+                self.call(method, pb.JobIds(job_ids=[job_id]), self.timeout)
+            if method == "Release":
+                self.held.discard(job_id)
 
     def _rebuild(self, lost: str) -> None:
         with self._rebuilding:
@@ -154,14 +162,14 @@ class Link:
             session = self.call("OpenSession", pb.Nothing(), self.timeout).session
             for name, data in self.tables.items():
                 self.upload(session, name, data)
-            for sql in self.script:
+            for sql in self.script.statements:
                 try:
                     list(self.stream("Submit", pb.Statement(sql=sql, session=session)))
                 except Unreachable:
                     raise
                 except QueryError as error:
                     warnings.warn(f"The new session lacks `{sql[:80]}`: {error}", CutlineWarning, stacklevel=2)
-            self.session = session
+            self.session, self.script.version = session, 0
 
     def _explain(self, error: Any) -> CutlineError:
         code, detail = error.code(), error.details() or ""

@@ -13,9 +13,14 @@ def to_bytes(rows: pa.Table | pa.RecordBatch) -> bytes:
 
 
 def to_table(data: bytes) -> pa.Table:
+    return pa.ipc.open_stream(data).read_all()
+
+
+def to_checked_table(data: bytes) -> pa.Table:
+    """For what a client sends: DuckDB would follow a bad offset out of its buffer."""
     try:
-        table = pa.ipc.open_stream(data).read_all()
-        table.validate()
+        table = to_table(data)
+        table.validate(full=True)
     except (pa.ArrowException, OSError) as error:
-        raise QueryError(f"The data is not an Arrow IPC stream: {error}") from None
+        raise QueryError(f"The data is not valid Arrow: {error}") from None
     return table

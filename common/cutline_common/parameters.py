@@ -30,7 +30,7 @@ def encode(parameters: Parameters) -> bytes:
 def decode(data: bytes) -> Parameters:
     if not data:
         return None
-    row = ipc.to_table(data)
+    row = ipc.to_checked_table(data)
     if len(row) != 1:
         raise QueryError(f"Parameters must be one row, not {len(row)}.")
     values = [int(column[0].as_py()) if column.type == _WIDE_INTEGER else column[0].as_py() for column in row.columns]

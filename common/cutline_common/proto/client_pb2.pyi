@@ -91,6 +91,7 @@ class Statement(_message.Message):
     PARAMETERS_ARROW_FIELD_NUMBER: _builtins.int
     DETACH_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    SCRIPT_VERSION_FIELD_NUMBER: _builtins.int
     sql: _builtins.str
     """One statement, or several with semicolons between."""
     session: _builtins.str
@@ -103,6 +104,8 @@ class Statement(_message.Message):
     """End the call as soon as the job has an id."""
     request_id: _builtins.str
     """Optional. A session runs no request twice, and can cancel by this id."""
+    script_version: _builtins.int
+    """Of the last SessionScript that the caller saw."""
     def __init__(
         self,
         *,
@@ -112,10 +115,11 @@ class Statement(_message.Message):
         parameters_arrow: _builtins.bytes = ...,
         detach: _builtins.bool = ...,
         request_id: _builtins.str = ...,
+        script_version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["parameters", b"parameters", "parameters_arrow", b"parameters_arrow", "parameters_json", b"parameters_json"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detach", b"detach", "parameters", b"parameters", "parameters_arrow", b"parameters_arrow", "parameters_json", b"parameters_json", "request_id", b"request_id", "session", b"session", "sql", b"sql"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detach", b"detach", "parameters", b"parameters", "parameters_arrow", b"parameters_arrow", "parameters_json", b"parameters_json", "request_id", b"request_id", "script_version", b"script_version", "session", b"session", "sql", b"sql"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_parameters: _TypeAlias = _typing.Literal["parameters_json", "parameters_arrow"]  # noqa: Y015
     _WhichOneofArgType_parameters: _TypeAlias = _typing.Literal["parameters", b"parameters"]  # noqa: Y015
@@ -145,7 +149,7 @@ class Event(_message.Message):
 
     @_builtins.property
     def script(self) -> Global___SessionScript:
-        """Sent when the session changed."""
+        """Sent if the caller's is out of date."""
 
     @_builtins.property
     def status(self) -> Global___JobStatus:
@@ -181,16 +185,19 @@ class SessionScript(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     STATEMENTS_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
     @_builtins.property
     def statements(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
         statements: _abc.Iterable[_builtins.str] | None = ...,
+        version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["statements", b"statements"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["statements", b"statements", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -473,7 +480,7 @@ class Rows(_message.Message):
 Global___Rows: _TypeAlias = Rows  # noqa: Y015
 
 @_typing.final
-class ReleaseRequest(_message.Message):
+class JobIds(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     JOB_IDS_FIELD_NUMBER: _builtins.int
@@ -490,7 +497,7 @@ class ReleaseRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ReleaseRequest: _TypeAlias = ReleaseRequest  # noqa: Y015
+Global___JobIds: _TypeAlias = JobIds  # noqa: Y015
 
 @_typing.final
 class JobReport(_message.Message):

@@ -56,7 +56,12 @@ class ClientStub:
                 _registered_method=True)
         self.Release = channel.unary_unary(
                 '/cutline.client.Client/Release',
-                request_serializer=cutline__common_dot_proto_dot_client__pb2.ReleaseRequest.SerializeToString,
+                request_serializer=cutline__common_dot_proto_dot_client__pb2.JobIds.SerializeToString,
+                response_deserializer=cutline__common_dot_proto_dot_client__pb2.Nothing.FromString,
+                _registered_method=True)
+        self.Keep = channel.unary_unary(
+                '/cutline.client.Client/Keep',
+                request_serializer=cutline__common_dot_proto_dot_client__pb2.JobIds.SerializeToString,
                 response_deserializer=cutline__common_dot_proto_dot_client__pb2.Nothing.FromString,
                 _registered_method=True)
         self.Report = channel.unary_unary(
@@ -122,7 +127,14 @@ class ClientServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Release(self, request, context):
-        """Frees results now rather than when they expire.
+        """Frees results now rather than when they expire. A job that still runs is cancelled.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Keep(self, request, context):
+        """Puts off the expiry of results that are being read straight from executors.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -190,7 +202,12 @@ def add_ClientServicer_to_server(servicer, server):
             ),
             'Release': grpc.unary_unary_rpc_method_handler(
                     servicer.Release,
-                    request_deserializer=cutline__common_dot_proto_dot_client__pb2.ReleaseRequest.FromString,
+                    request_deserializer=cutline__common_dot_proto_dot_client__pb2.JobIds.FromString,
+                    response_serializer=cutline__common_dot_proto_dot_client__pb2.Nothing.SerializeToString,
+            ),
+            'Keep': grpc.unary_unary_rpc_method_handler(
+                    servicer.Keep,
+                    request_deserializer=cutline__common_dot_proto_dot_client__pb2.JobIds.FromString,
                     response_serializer=cutline__common_dot_proto_dot_client__pb2.Nothing.SerializeToString,
             ),
             'Report': grpc.unary_unary_rpc_method_handler(
@@ -357,7 +374,34 @@ class Client:
             request,
             target,
             '/cutline.client.Client/Release',
-            cutline__common_dot_proto_dot_client__pb2.ReleaseRequest.SerializeToString,
+            cutline__common_dot_proto_dot_client__pb2.JobIds.SerializeToString,
+            cutline__common_dot_proto_dot_client__pb2.Nothing.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Keep(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/cutline.client.Client/Keep',
+            cutline__common_dot_proto_dot_client__pb2.JobIds.SerializeToString,
             cutline__common_dot_proto_dot_client__pb2.Nothing.FromString,
             options,
             channel_credentials,

@@ -26,7 +26,9 @@ log = structlog.get_logger()
 
 NAME = pb.DESCRIPTOR.services_by_name["Client"].full_name
 _REQUESTS_REMEMBERED = 10_000
-_JSON_BYTES = 256 * 1024
+# Of Arrow data in one message. Both leave room under the 4 MiB that gRPC's clients accept by default.
+_ARROW_BYTES = 1024 * 1024
+_JSON_BYTES = 64 * 1024
 
 
 def add_to(server: grpc.aio.Server, coordinator: Coordinator, sessions: Sessions) -> None:
@@ -44,9 +46,9 @@ def _call(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]
             return await context.abort(statuses.UNKNOWN_SESSION, str(error))
         except QueryError as error:
             kind, message = error.kind, str(error)
+        except grpc.aio.BaseError:  # The client has gone.
+            return None
         except Exception as error:
-            if context.cancelled():
-                return None
             log.exception("call_failed", call=method.__name__)
             kind, message = ErrorKind.INTERNAL, f"Internal error: {type(error).__name__}: {error}"
         await context.abort(statuses.CODES[kind], statuses.detail(message), ((statuses.KIND_HEADER, kind.value),))
@@ -58,17 +60,14 @@ class ClientService:
     def __init__(self, coordinator: Coordinator, sessions: Sessions) -> None:
         self._coordinator = coordinator
         self._sessions = sessions
-        self._requests: OrderedDict[tuple[str, str], str | None] = OrderedDict()  # Their jobs, by session and id.
+        # By session and request id: the task that plans it, and then its job, if it has one.
+        self._requests: OrderedDict[tuple[str, str], asyncio.Task[Any] | str | None] = OrderedDict()
 
     @_call
     async def Submit(self, request: pb.Statement, context: Context) -> None:
         session = self._sessions.get(request.session) if request.session else await self._sessions.open()
         try:
-            key = (session.id, request.request_id[:64])
-            if request.request_id:
-                self._remember(key)
-            await context.write(pb.Event(accepted=pb.Nothing()))
-            job = await self._execute(session, request, key, context)
+            job = await self._execute(session, request, context)
             if job and not request.detach:
                 await self._follow(job, session, context)
         finally:
@@ -82,26 +81,38 @@ class ClientService:
     @_call
     async def Cancel(self, request: pb.CancelRequest, _: Context) -> pb.CancelReply:
         job = self._requests.get((request.session, request.request_id)) if request.request_id else request.job_id
+        if isinstance(job, asyncio.Task):
+            if job.cancel():
+                return pb.CancelReply(was_running=True)
+            job = None if job.cancelled() or job.exception() else job.result()[0]
         return pb.CancelReply(was_running=job is not None and self._coordinator.cancel(job))
 
     @_call
     async def Fetch(self, request: pb.FetchRequest, context: Context) -> None:
+        as_json = request.format == pb.FetchRequest.JSON
+        size = _JSON_BYTES if as_json else _ARROW_BYTES
         pieces: Any = self._coordinator.read(request.job_id, request.part, request.skip, request.edition or None)
         async with aclosing(pieces):
             async for piece in pieces:
-                place = {"part": piece.part, "edition": piece.edition}
-                if request.format == pb.FetchRequest.ARROW:
-                    await context.write(pb.Rows(arrow=ipc.to_bytes(piece.batch), **place))
-                    continue
-                step = max(1, len(piece.batch) * _JSON_BYTES // max(1, piece.batch.nbytes))
+                step = max(1, len(piece.batch) * size // max(1, piece.batch.nbytes))
                 for start in range(0, len(piece.batch), step):
-                    rows = await asyncio.to_thread(_json_rows, piece.batch.slice(start, step))
-                    await context.write(pb.Rows(json=rows, **place))
+                    rows, batch = pb.Rows(part=piece.part, edition=piece.edition), piece.batch.slice(start, step)
+                    if as_json:
+                        rows.json.extend(await asyncio.to_thread(_json_rows, batch))
+                    else:
+                        rows.arrow = ipc.to_bytes(batch)
+                    await context.write(rows)
 
     @_call
-    async def Release(self, request: pb.ReleaseRequest, _: Context) -> pb.Nothing:
+    async def Release(self, request: pb.JobIds, _: Context) -> pb.Nothing:
         for job in request.job_ids:
             self._coordinator.release(job)
+        return pb.Nothing()
+
+    @_call
+    async def Keep(self, request: pb.JobIds, _: Context) -> pb.Nothing:
+        for job in request.job_ids:
+            self._coordinator.keep(job)
         return pb.Nothing()
 
     @_call
@@ -136,32 +147,44 @@ class ClientService:
         await self._sessions.get(last.session).register(last.name, bytes(data))
         return pb.Nothing()
 
-    def _remember(self, key: tuple[str, str]) -> None:
+    async def _execute(self, session: Session, request: pb.Statement, context: Context) -> str | None:
+        key = (session.id, request.request_id[:64])
         if key in self._requests:
             message = "The connection broke after the statement arrived. It may have run, so it is not run again."
             raise QueryError(message, ErrorKind.TRANSIENT)
-        self._requests[key] = None
-        if len(self._requests) > _REQUESTS_REMEMBERED:
-            self._requests.popitem(last=False)
-
-    async def _execute(
-        self, session: Session, request: pb.Statement, key: tuple[str, str], context: Context
-    ) -> str | None:
-        script = session.script
+        planning = asyncio.create_task(self._plan(session, request, context))
+        if request.request_id:
+            self._requests[key] = planning
+            if len(self._requests) > _REQUESTS_REMEMBERED:
+                self._requests.popitem(last=False)
+        job, notices = None, tuple[str, ...]()
         try:
-            outcome = await session.execute(request.sql, await _parameters(request))
-            job = outcome.job if outcome.table is None else self._coordinator.answer(request.sql, outcome.table)
+            job, notices = await planning
+        except asyncio.CancelledError:
+            if _call_is_cancelled():
+                raise
+            raise QueryError("The statement was cancelled.", ErrorKind.CANCELLED) from None
+        finally:
             if key in self._requests:
                 self._requests[key] = job
-        finally:
             # A script that fails has still made the changes before its error.
-            if request.session and session.script is not script and not context.cancelled():
-                await context.write(pb.Event(script=pb.SessionScript(statements=session.script)))
-        for notice in outcome.notices:
+            if request.session and request.script_version != session.script_version and not _call_is_cancelled():
+                script = pb.SessionScript(statements=session.script, version=session.script_version)
+                await context.write(pb.Event(script=script))
+        for notice in notices:
             await context.write(pb.Event(notice=notice))
         if job:
             await context.write(pb.Event(job_id=job))
         return job
+
+    async def _plan(
+        self, session: Session, request: pb.Statement, context: Context
+    ) -> tuple[str | None, tuple[str, ...]]:
+        await context.write(pb.Event(accepted=pb.Nothing()))
+        outcome = await session.execute(request.sql, await _parameters(request))
+        if outcome.table is None:
+            return outcome.job, outcome.notices
+        return self._coordinator.answer(request.sql, outcome.table), outcome.notices
 
     async def _follow(self, job: str, session: Session | None, context: Context) -> None:
         described = False
@@ -178,6 +201,11 @@ class ClientService:
                 await context.write(pb.Event(part=_part(update)) if is_part else pb.Event(status=_status(update)))
                 if not is_part and update.state in (JobState.FAILED, JobState.CANCELLED):
                     raise QueryError(update.error or "The job was cancelled.", update.error_kind or ErrorKind.CANCELLED)
+
+
+def _call_is_cancelled() -> bool:
+    call = asyncio.current_task()
+    return bool(call and call.cancelling())
 
 
 async def _parameters(request: pb.Statement) -> parameters.Parameters:

@@ -73,8 +73,10 @@ def assign(statement: Statement) -> None:
         reader.end()
         _reset(statement.workspace, name)
         return
-    constant = _evaluate(statement, reader)
-    [(text,)] = statement.workspace.cursor.execute(f"SELECT CAST({constant} AS VARCHAR)").fetchall()
+    text = reader.rest()
+    if not text.isdecimal():
+        cast = f"SELECT CAST({_evaluate(statement, reader)} AS VARCHAR)"
+        [(text,)] = statement.workspace.cursor.execute(cast).fetchall()
     if text is None:
         raise QueryError(f"{name} cannot be NULL. RESET {name} restores its default.")
     _set(statement.workspace, name, text)

@@ -49,6 +49,8 @@ def check_query(cursor: duckdb.DuckDBPyConnection, sql: str) -> frozenset[str]:
     _check_text(sql)
     if len(sql) <= _SHORT:
         statement = _only_statement(cursor, sql)
+        if statement.type == duckdb.StatementType.MULTI:
+            raise QueryError("A PIVOT in this place must list its values: PIVOT ... ON x IN (value, ...).")
         if statement.type != duckdb.StatementType.SELECT:
             raise QueryError(f"{statement.type.name} is not supported here: this must be a query.")
         if not _MAY_MODIFY.search(sql):

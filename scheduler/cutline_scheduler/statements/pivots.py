@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+import duckdb
 import pyarrow as pa
 
 from cutline_common.errors import ErrorKind, QueryError
@@ -18,7 +19,8 @@ from cutline_scheduler.statements.tokens import Token, tokens
 
 MOST_VALUES = 100_000  # DuckDB's own pivot_limit.
 _MAY_PIVOT = re.compile(r"\bpivot(_wider)?\b", re.IGNORECASE)
-_ENDS_COLUMNS = {"USING", "GROUP", "ORDER", "LIMIT", "OFFSET", "FETCH", "UNION", "EXCEPT", "INTERSECT"}
+_ENDS_PIVOT = {"ORDER", "LIMIT", "OFFSET", "FETCH", "UNION", "EXCEPT", "INTERSECT"}
+_ENDS_COLUMNS = {"USING", "GROUP", *_ENDS_PIVOT}
 _STARTS_QUERY = {"SELECT", "FROM", "WITH", "VALUES", "TABLE"}
 _BEFORE_QUERY = {"UNION", "EXCEPT", "INTERSECT", "ALL", "DISTINCT", "NAME", "DESCRIBE", "DESC", "SHOW", "SUMMARIZE"}
 _NO_VALUE = "cutline: no pivot value"
@@ -36,26 +38,26 @@ class _Item:
 
 @dataclass(frozen=True)
 class _Gap:
-    """A pivot column without its values, which go in place of `sql[start:end]`."""
+    """A pivot column without its values."""
 
-    query: str
-    start: int
-    end: int
+    value: str
+    query: str  # Finds them.
+    column: tuple[int, int]  # Where it starts and ends in the text.
     pivot: tuple[int, int]
 
 
-def lacks_values(sql: str) -> bool:
-    return _first_gap(sql) is not None
+def lacks_values(cursor: duckdb.DuckDBPyConnection, sql: str) -> bool:
+    return _Search(cursor, sql).first_gap() is not None
 
 
-def resolve(sql: str, collect: Callable[[str], pa.Table]) -> str:
-    while gap := _first_gap(sql):
+def resolve(cursor: duckdb.DuckDBPyConnection, sql: str, collect: Callable[[str], pa.Table]) -> str:
+    while gap := _Search(cursor, sql).first_gap():
         values = collect(f"FROM ({gap.query}) LIMIT {MOST_VALUES + 1}").column(0).to_pylist()
         if len(values) > MOST_VALUES:
             raise QueryError(f"PIVOT would make more than {MOST_VALUES:,} columns, the limit.", ErrorKind.RESOURCE)
         listed = ", ".join(literal(value) for value in dict.fromkeys(values) if value is not None)
-        first, last = gap.pivot
-        before, after = sql[first : gap.start], sql[gap.end : last]
+        (first, last), (start, end) = gap.pivot, gap.column
+        before, after = f"{sql[first:start]} {gap.value}", sql[end:last]
         if listed:
             pivot = f"{before} IN ({listed}){after}"
         else:  # IN () counts as no list, so pivot on a stand-in and drop its columns.
@@ -65,8 +67,65 @@ def resolve(sql: str, collect: Callable[[str], pa.Table]) -> str:
     return sql
 
 
-def _first_gap(sql: str) -> _Gap | None:
-    return next(_gaps(sql, _nest(tokens(sql)), ()), None) if _MAY_PIVOT.search(sql) else None
+@dataclass(frozen=True)
+class _Search:
+    cursor: duckdb.DuckDBPyConnection
+    sql: str
+
+    def first_gap(self) -> _Gap | None:
+        """Inner and earlier pivots come first, so that a gap's query never holds another gap."""
+        return next(self._gaps(_nest(tokens(self.sql)), ()), None) if _MAY_PIVOT.search(self.sql) else None
+
+    def _gaps(self, items: list[_Item], scopes: tuple[str, ...]) -> Iterator[_Gap]:
+        """`scopes` are the WITH clauses around these items, as far as they can be seen from here."""
+        keys = [item.key for item in items]
+        clause: tuple[str, ...] = ()
+        clause_end = None
+        for position, item in enumerate(items):
+            if item.inside:
+                yield from self._gaps(item.inside, scopes + clause)
+                in_clause = keys[0] == "WITH" and (clause_end is None or keys[clause_end + 1] == ",")
+                if in_clause and keys[position - 1] in ("AS", "MATERIALIZED"):
+                    clause, clause_end = (self._text(items[: position + 1]),), position
+        for position, key in enumerate(keys):
+            opens_query = position == 0 or position - 1 == clause_end or keys[position - 1] in _BEFORE_QUERY
+            if key in ("PIVOT", "PIVOT_WIDER") and opens_query:
+                yield from self._pivot_gaps(items[position:], scopes + clause)
+
+    def _pivot_gaps(self, items: list[_Item], scopes: tuple[str, ...]) -> Iterator[_Gap]:
+        keys = [item.key for item in items]
+        on = _find_on(keys)
+        if on is None or on < 2:
+            return
+        stop = next((i for i in range(on, len(keys)) if keys[i] in _ENDS_COLUMNS), len(keys))
+        last = next((i for i in range(stop, len(keys)) if keys[i] in _ENDS_PIVOT), len(keys))
+        source = self._text(items[1:on])
+        for left, right in pairwise([on, *(i for i in range(on, stop) if keys[i] == ","), stop]):
+            column = items[left + 1 : right]
+            if not column:
+                continue
+            if not self._has_list(column):
+                value = f"({self._text(column)})"
+                rows = f"FROM {source} WHERE {value} IS NOT NULL ORDER BY 1 ASC"
+                query = f"SELECT DISTINCT CAST({value} AS VARCHAR) {rows}"
+            elif column[-1].inside and column[-1].inside[0].key in _STARTS_QUERY:
+                value = self._text(column[:-2])
+                query = f"SELECT CAST(#1 AS VARCHAR) FROM {self._text(column[-1:])}"
+            else:
+                continue
+            for scope in reversed(scopes):
+                query = f"{scope} FROM ({query})"
+            yield _Gap(value, query, (column[0].start, column[-1].end), (items[0].start, items[last - 1].end))
+
+    def _has_list(self, column: list[_Item]) -> bool:
+        """In `ON a + 1 IN (2)` the IN is part of the expression. DuckDB's parser is the one to tell."""
+        if len(column) < 3 or column[-2].key != "IN":
+            return False
+        probe = self.cursor.extract_statements(f"PIVOT t ON {self._text(column[:-1])} (1)")
+        return probe[0].type == duckdb.StatementType.SELECT
+
+    def _text(self, items: list[_Item]) -> str:
+        return self.sql[items[0].start : items[-1].end]
 
 
 def _nest(stream: Iterator[Token]) -> list[_Item]:
@@ -80,51 +139,6 @@ def _nest(stream: Iterator[Token]) -> list[_Item]:
         if token.key in (")", "]", "}"):
             break
     return items
-
-
-def _gaps(sql: str, items: list[_Item], scopes: tuple[str, ...]) -> Iterator[_Gap]:
-    """Inner and earlier pivots come first, so that a gap's query never holds another gap."""
-    clause: tuple[str, ...] = ()  # The part of this level's WITH clause that has been passed.
-    keys = [item.key for item in items]
-    cte_end = None
-    for position, item in enumerate(items):
-        if item.inside:
-            yield from _gaps(sql, item.inside, scopes + clause)
-            in_clause = keys[0] == "WITH" and (cte_end is None or keys[cte_end + 1] == ",")
-            if in_clause and keys[position - 1] in ("AS", "MATERIALIZED"):
-                clause, cte_end = (sql[items[0].start : item.end],), position
-    for position, key in enumerate(keys):
-        opens_query = position == 0 or position - 1 == cte_end or keys[position - 1] in _BEFORE_QUERY
-        if key in ("PIVOT", "PIVOT_WIDER") and opens_query:
-            yield from _pivot_gaps(sql, items[position:], scopes + clause)
-
-
-def _pivot_gaps(sql: str, items: list[_Item], scopes: tuple[str, ...]) -> Iterator[_Gap]:
-    keys = [item.key for item in items]
-    on = _find_on(keys)
-    if on is None:
-        return
-    stop = next((i for i in range(on, len(keys)) if keys[i] in _ENDS_COLUMNS), len(keys))
-    last = next((i for i in range(stop, len(keys)) if keys[i] in _ENDS_COLUMNS - {"USING", "GROUP"}), len(keys))
-    source = sql[items[0].end : items[on].start]
-    commas = [on, *(i for i in range(on, stop) if keys[i] == ","), stop]
-    for left, right in pairwise(commas):
-        column = items[left + 1 : right]
-        if not column:
-            continue
-        start = end = column[-1].end
-        if len(column) > 2 and column[-2].key == "IN":
-            listed = column[-1]
-            if not (listed.inside and listed.inside[0].key in _STARTS_QUERY):
-                continue
-            query = f"SELECT CAST(#1 AS VARCHAR) FROM {sql[listed.start : listed.end]}"
-            start = column[-2].start
-        else:
-            value = f"({sql[column[0].start : end]})"
-            query = f"SELECT DISTINCT CAST({value} AS VARCHAR) FROM {source} WHERE {value} IS NOT NULL ORDER BY 1 ASC"
-        for scope in reversed(scopes):
-            query = f"{scope} FROM ({query})"
-        yield _Gap(query, start, end, (items[0].start, items[last - 1].end))
 
 
 def _find_on(keys: list[str]) -> int | None:

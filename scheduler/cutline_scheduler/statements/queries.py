@@ -1,5 +1,6 @@
 """SELECT and its relatives: DESCRIBE, SHOW and EXPLAIN."""
 
+import warnings
 from dataclasses import fields
 from typing import Any
 
@@ -14,6 +15,9 @@ from cutline_scheduler.statements.checks import check_query
 from cutline_scheduler.statements.statement import Rows, Statement, Work
 from cutline_scheduler.statements.tokens import Reader
 from cutline_scheduler.tables import locate
+
+# The advice in this warning is to use `sql()`, which holds the GIL while it parses. A description is a few rows.
+warnings.filterwarnings("ignore", "Arrow output on a DB-API result", module=__name__)
 
 EXPLANATION = pa.schema({"explain_key": pa.string(), "explain_value": pa.string()})
 
@@ -37,7 +41,7 @@ def resolve_pivots(statement: Statement) -> Statement:
     def collect(sql: str) -> pa.Table:
         return statement.cluster.collect(select(statement.with_sql(sql)))
 
-    return statement.with_sql(pivots.resolve(statement.sql, collect))
+    return statement.with_sql(pivots.resolve(statement.workspace.cursor, statement.sql, collect))
 
 
 def select(statement: Statement) -> Work:
@@ -71,11 +75,11 @@ def explain(statement: Statement) -> Rows:
         raise QueryError("EXPLAIN takes no option but ANALYZE. For a job's figures as data, ask for its report.")
     inner = resolve_pivots(statement.with_sql(reader.rest()))
     query = plan(inner)
-    if not analyze:
-        return Rows(_explanation("distributed_plan", query.explain(statement.cluster.capacity())))
-    report = statement.cluster.analyze(Work(inner.sql, query, query.schema))
-    return Rows(_explanation("analyzed_plan", describe_report(report)))
-
-
-def _explanation(key: str, text: str) -> pa.Table:
-    return pa.table([[key], [text]], schema=EXPLANATION)
+    if analyze:
+        row = ["analyzed_plan", describe_report(statement.cluster.analyze(Work(inner.sql, query, query.schema)))]
+    else:
+        row = ["distributed_plan", query.explain(statement.cluster.capacity())]
+    # DuckDB makes the table, since pyarrow would import pandas to do it.
+    return Rows(
+        statement.workspace.cursor.execute("SELECT $1 AS explain_key, $2 AS explain_value", row).to_arrow_table()
+    )
