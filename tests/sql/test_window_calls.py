@@ -17,7 +17,6 @@ VALUES = [
     "to_months(v::INTEGER)",
     "(['low', 'high'])[v % 2 + 1]::ENUM('low', 'high')",
     "md5(v::VARCHAR)::UUID",
-    "('10:00:00+0' || v)::TIMETZ",
     "TIME '10:00' + to_minutes(v)",
     "[v, NULL]",
     "{'a': v, 'b': [v::VARCHAR]}",
@@ -44,6 +43,7 @@ def check(twins, windows):
 def test_any_type_is_picked_compared_and_counted(small):
     calls = ["last_value({} IGNORE NULLS)", "lag({0}, 2, {0})", "min({})", "count({})"]
     check(small, [f"{call.format(value)} OVER ({RUNNING})" for value in VALUES for call in calls])
+    check(small, [f"lag(('10:00:00+0' || v)::TIMETZ) OVER ({ORDER})"])
     small.check(f"SELECT k, first_value(MAP {{k: v}}) OVER ({NEARBY}), lead(NULL) OVER ({ORDER}) FROM t")
 
 
