@@ -102,7 +102,7 @@ def _digest_fixed(column: pa.Array, out: np.ndarray) -> None:
         _digest_even_strings(out, width, view(values, np.uint8, start * width, rows * width))
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def _mix(word: np.uint64) -> np.uint64:
     """SplitMix64's finaliser: a bijection in which every bit reaches every other."""
     word = np.uint64(word) + GOLDEN
@@ -111,7 +111,7 @@ def _mix(word: np.uint64) -> np.uint64:
     return word ^ (word >> np.uint64(31))
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def _combine(state: np.uint64, word: np.uint64) -> np.uint64:
     return _mix(state * GOLDEN + word)
 
@@ -156,19 +156,19 @@ def _digest_intervals(out: np.ndarray, values: np.ndarray) -> None:
         out[row] = _mix((np.int64(value.months) * 30 + value.days) * MICROS_A_DAY + value.nanos // 1000)
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def _digest_bytes(data: np.ndarray, start: int, stop: int) -> np.uint64:
     state = np.uint64(stop - start)
     while stop - start > 8:
         state = (state * GOLDEN + load_word(data, start)) * GOLDEN
         state ^= state >> np.uint64(29)
         start += 8
-    last = np.uint64(0)
     if start < stop and start + 8 <= len(data):
-        last = load_word(data, start) & (~np.uint64(0) >> np.uint64(64 - 8 * (stop - start)))
-    else:
-        for at in range(start, stop):
-            last |= np.uint64(data[at]) << np.uint64(8 * (at - start))
+        return _combine(state, load_word(data, start) & (~np.uint64(0) >> np.uint64(64 - 8 * (stop - start))))
+    last = np.uint64(0)
+    while start < stop:  # A whole word would run past the end of the buffer.
+        stop -= 1
+        last = last << np.uint64(8) | np.uint64(data[stop])
     return _combine(state, last)
 
 
@@ -190,7 +190,7 @@ def _look_up(out: np.ndarray, indices: np.ndarray, digests: np.ndarray) -> None:
         out[row] = digests[indices[row]] if indices[row] < len(digests) else NULL_DIGEST  # Anything lies under a NULL.
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def _fold_list(digests: np.ndarray, start: int, stop: int) -> np.uint64:
     state = _mix(stop - start)
     for at in range(start, stop):

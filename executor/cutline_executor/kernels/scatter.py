@@ -11,8 +11,9 @@ from numba import njit
 
 from cutline_executor.batches import widen
 from cutline_executor.kernels.buffers import allocate, fixed_bits, offset_type, view, wrap
-from cutline_executor.kernels.words import bit, copy_bytes
+from cutline_executor.kernels.words import bit, copy_bytes, prefetch
 
+AHEAD = 16  # The processor cannot follow hundreds of buckets, so it is told which line each will fill next.
 WORDS = {8: np.uint8, 16: np.uint16, 32: np.uint32, 64: np.uint64, 128: np.complex128}  # Moved, never computed with.
 
 
@@ -102,23 +103,21 @@ def _take(chunks: list[pa.Array], type_: pa.DataType, places: np.ndarray) -> pa.
 @njit(nogil=True, cache=True)
 def _place(places: np.ndarray, edges: np.ndarray, hashes: np.ndarray, bucket_bits: int) -> None:
     shift = np.uint64(63 - bucket_bits)  # And one more below: a shift by 64 is undefined.
-    for row in range(len(hashes)):
-        places[row] = hashes[row] >> shift >> np.uint64(1)
     counts = edges[1:]
-    for row in range(len(places)):
-        counts[places[row]] += 1
+    for row in range(len(hashes)):
+        bucket = hashes[row] >> shift >> np.uint64(1)
+        places[row] = counts[bucket]
+        counts[bucket] += 1
     for bucket in range(1, len(edges)):
         edges[bucket] += edges[bucket - 1]
-    cursors = edges.copy()
-    for row in range(len(places)):
-        bucket = places[row]
-        places[row] = cursors[bucket]
-        cursors[bucket] += 1
+    for row in range(len(hashes)):
+        places[row] += edges[hashes[row] >> shift >> np.uint64(1)]
 
 
 @njit(nogil=True, cache=True)
 def _move_words(out: np.ndarray, places: np.ndarray, words: np.ndarray) -> None:
     for row in range(len(places)):
+        prefetch(out, places[row] + AHEAD)
         out[places[row]] = words[row]
 
 
@@ -132,6 +131,7 @@ def _move_bits(flags: np.ndarray, places: np.ndarray, bitmap: np.ndarray, start:
 def _move_lengths(offsets: np.ndarray, places: np.ndarray, source: np.ndarray) -> None:
     lengths = offsets[1:]
     for row in range(len(places)):
+        prefetch(lengths, places[row] + AHEAD)
         lengths[places[row]] = source[row + 1] - source[row]
 
 
@@ -148,7 +148,9 @@ def _move_strings(
     offsets: np.ndarray, data: np.ndarray, places: np.ndarray, source: np.ndarray, source_data: np.ndarray
 ) -> None:
     for row in range(len(places)):
-        copy_bytes(data, offsets[places[row]], source_data, source[row], source[row + 1] - source[row])
+        to = offsets[places[row]]
+        prefetch(data, to + 8 * AHEAD)
+        copy_bytes(data, to, source_data, source[row], source[row + 1] - source[row])
 
 
 def warm() -> None:

@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def bit(bitmap: np.ndarray, index: int) -> int:
     return (bitmap[np.uint64(index >> 3)] >> (index & 7)) & 1
 
@@ -40,3 +40,18 @@ def copy_bytes(_: Any, target: Any, to: Any, source: Any, at: Any, count: Any) -
         return context.get_dummy_value()
 
     return types.void(target, types.int64, source, types.int64, types.int64), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start to bring `array[at]` into the cache, to be written. It need not exist."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, array, values[0], values[1]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_writing, keep_in_every_cache, of_data = map(cgutils.int32_t, (1, 3, 1))
+        builder.call(function, [address, for_writing, keep_in_every_cache, of_data])
+        return context.get_dummy_value()
+
+    return types.void(array, types.int64), generate
