@@ -37,7 +37,7 @@ class Twins:
 
     def table(self, name, rows, group_rows=1000, files=1):
         """Write a query's rows, or an Arrow table, as Parquet files, and name them in a view."""
-        table = self.duck.execute(rows).to_arrow_table() if isinstance(rows, str) else rows
+        table = self.duck.sql(rows).to_arrow_table() if isinstance(rows, str) else rows
         folder = self.folder / f"{name}-{len(list(self.folder.iterdir()))}"
         folder.mkdir()
         step = max(1, math.ceil(len(table) / files))
@@ -48,7 +48,7 @@ class Twins:
     def check(self, sql, *, ordered=False, distributed=True):
         """Assert DuckDB's names, types and values, and that no stage was serial. Returns the job's report."""
         result = self.db.sql(sql)
-        assert_same(result.arrow(), self.duck.execute(sql).to_arrow_table(), ordered=ordered, label=sql)
+        assert_same(result.arrow(), self.duck.sql(sql).to_arrow_table(), ordered=ordered, label=sql)
         report = result.report()
         if distributed:
             assert serial_reasons(report) == [], sql

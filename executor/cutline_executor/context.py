@@ -48,4 +48,4 @@ class TaskContext:
             self.phases[name] += time.perf_counter() - sum(self.phases.values()) - started
 
     def arrow_schema(self, columns: tuple[Column, ...]) -> pa.Schema:
-        return self.connection.execute(empty_relation(columns)).to_arrow_table().schema
+        return self.connection.sql(empty_relation(columns)).to_arrow_table().schema

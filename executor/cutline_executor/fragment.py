@@ -43,7 +43,7 @@ class Fragment:
         queries = {source.name: self._query(source) for source in stage.inputs}
         ctes = ", ".join(f"{name} AS NOT MATERIALIZED ({query})" for name, query in queries.items() if query)
         with self._running():
-            reader = self._connection.execute(f"WITH {ctes} {select}" if ctes else select).to_arrow_reader(BATCH_ROWS)
+            reader = self._connection.sql(f"WITH {ctes} {select}" if ctes else select).to_arrow_reader(BATCH_ROWS)
         self._held.callback(reader.close)
         return self._batches(reader), reader.schema
 

@@ -48,7 +48,7 @@ class LongLists:
 
     def inputs(self, sql: str) -> list[Input]:
         """The lists that a fragment probes."""
-        used = sorted(set(_PROBE.findall(sql)) & self._lists.keys()) if self._lists else []
+        used = probed_lists(sql) if self._lists else []
         return [_input(name, self._lists[name].items) for name in used]
 
     def _extract(self, match: re.Match[str]) -> str:
@@ -60,6 +60,10 @@ class LongLists:
         values = pa.array([_value(text) for text, _ in items], pa.binary() if type_ == "BLOB" else pa.string())
         self._lists[name] = _LongList(match[1], type_, values)
         return f"IN ({name})"
+
+
+def probed_lists(sql: str) -> list[str]:
+    return sorted(set(filter(None, _PROBE.findall(sql))))
 
 
 def _value(text: str) -> str | bytes | None:

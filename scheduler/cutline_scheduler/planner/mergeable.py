@@ -22,6 +22,8 @@ _STATES = {
     *(f"arg_{end}{nulls}" for end in ("min", "max") for nulls in ("", "_null", "_nulls_last")),
     *("argmin", "argmax", "min_by", "max_by", "approx_count_distinct", "approx_quantile"),
 }
+# These give the same value whatever the order of their rows.
+ORDER_BLIND = {"count", "count_star", "sum", "avg", "min", "max", "bool_and", "bool_or"}
 # A partial of these holds every value, so it shrinks nothing.
 HOLISTIC = {"median", "quantile", "quantile_cont", "quantile_disc", "mad", "list", "array_agg", *_JOINED}
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import duckdb
 
 from cutline_scheduler.planner.expressions import columns_in, is_column
+from cutline_scheduler.planner.membership import probed_lists
 
 _COLLATION = re.compile(r'\bCOLLATE ((?:\w+|"[\w.]+")(?:\.\w+)*)\)?$')
 
@@ -38,6 +39,9 @@ class Names:
                 self._collations[name] = collation
         return name
 
+    def retype(self, name: str, type_: str) -> None:
+        self._types[name] = type_
+
     def type(self, name: str) -> str:
         return self.types([name])[0]
 
@@ -55,7 +59,8 @@ class Names:
         """The expression over one row of NULLs."""
         used = sorted(columns_in(sql))
         row = ", ".join(f"CAST(NULL AS {type_}) AS {name}" for name, type_ in zip(used, self.types(used), strict=True))
-        return self.connection.sql(f"SELECT {sql} FROM (SELECT {row or 1})")
+        lists = ", ".join(f"{name} AS (SELECT NULL AS item)" for name in probed_lists(sql))
+        return self.connection.sql(f"{lists and 'WITH '}{lists} SELECT {sql} FROM (SELECT {row or 1})")
 
     def collation(self, name: str) -> str | None:
         return self._collations.get(name)

@@ -133,6 +133,7 @@ class Aggregate(Unary):
     calls: Mapping[str, Call]
     sets: tuple[tuple[str, ...], ...] | None = None  # GROUPING SETS.
     groupings: tuple[tuple[str, tuple[str, ...]], ...] = ()  # The name and arguments of each GROUPING().
+    few_groups: bool = False  # Known to be far fewer than its rows.
 
     @property
     def columns(self) -> tuple[str, ...]:

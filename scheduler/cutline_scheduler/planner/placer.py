@@ -113,7 +113,7 @@ class Placer:
         for leaf in placed.leaves:
             match leaf:
                 case Scan():
-                    total += leaf.table.size([place for place in leaf.wanted.values() if isinstance(place, int)])
+                    total += leaf.table.work([place for place in leaf.wanted.values() if isinstance(place, int)])
                     total += leaf.table.rows
                 case Read():
                     total += (await self.measure(leaf.sent)).bytes_out

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from cutline_scheduler.planner.expressions import columns_in
+from cutline_scheduler.planner.mergeable import ORDER_BLIND
 from cutline_scheduler.planner.nodes import (
     Aggregate,
     Distinct,
@@ -20,8 +21,6 @@ from cutline_scheduler.planner.nodes import (
     Window,
     keep,
 )
-
-_ORDER_BLIND = frozenset({"count", "count_star", "sum", "avg", "min", "max"})
 
 
 def prune(graph: Graph) -> Graph:
@@ -85,7 +84,7 @@ class _Pruner:
                 if not calls and not node.groups:  # It still makes one row.
                     calls = dict(list(node.calls.items())[:1])
                 used = set(node.groups).union(*(call.columns for call in calls.values()))
-                sees_order = any(call.function not in _ORDER_BLIND and not call.order for call in calls.values())
+                sees_order = any(call.function not in ORDER_BLIND and not call.order for call in calls.values())
                 return self._over(replace(node, calls=calls), used, ordered=sees_order)
             case Window():
                 windows = {name: call for name, call in node.calls.items() if name in needed}

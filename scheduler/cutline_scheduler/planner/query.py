@@ -13,6 +13,7 @@ from cutline_common.settings import Settings
 from cutline_common.storage import Storage
 from cutline_scheduler.planner import explain
 from cutline_scheduler.planner.binder import Parameters, Unsupported, export
+from cutline_scheduler.planner.carriers import carrier
 from cutline_scheduler.planner.lift import lift
 from cutline_scheduler.planner.membership import LongLists
 from cutline_scheduler.planner.names import Names
@@ -21,6 +22,7 @@ from cutline_scheduler.planner.placer import GUESSED_COLUMN_BYTES, Placer
 from cutline_scheduler.planner.programs import Programs
 from cutline_scheduler.planner.prune import prune
 from cutline_scheduler.planner.rules import RULES
+from cutline_scheduler.planner.structs import narrow_structs
 from cutline_scheduler.planner.undivided import undivided
 from cutline_scheduler.planner.waiting import Pending
 from cutline_scheduler.plans import Capacity, Measure, Step
@@ -41,15 +43,24 @@ def plan_query(connection: duckdb.DuckDBPyConnection, sql: str, parameters: Para
     names = Names(connection.cursor())
     try:
         exported = export(connection, sql, parameters)
-        graph = prune(lift(exported, connection, context.storage, names))
+        graph = prune(narrow_structs(lift(exported, connection, context.storage, names), names))
         lists, setup = exported.lists, tuple[str, ...]()
     except (Unsupported, RecursionError) as why:
         reason = "its plan is too deep" if isinstance(why, RecursionError) else str(why)
         graph = undivided(connection, sql, parameters, reason, names)
         lists, setup = LongLists(), context.setup()
-    columns = tuple(Column(f"c{index}", type_) for index, type_ in enumerate(names.types(graph.result)))
-    types = connection.execute(empty_relation(columns)).to_arrow_table().schema.types
-    return Query(pa.schema(zip(graph.titles, types, strict=True)), graph, names, lists, setup, context.settings)
+    return Query(_schema(connection, graph, names, context.settings), graph, names, lists, setup, context.settings)
+
+
+def _schema(connection: duckdb.DuckDBPyConnection, graph: Graph, names: Names, settings: Settings) -> pa.Schema:
+    types = names.types(graph.result)
+    delivered = [carrier(type_, connection) for type_ in types] if settings.exact_types else types
+    columns = tuple(Column(f"c{index}", type_) for index, type_ in enumerate(delivered))
+    exported = connection.sql(empty_relation(columns)).to_arrow_table().schema.types
+    return pa.schema(
+        pa.field(title, arrow_type, metadata={"duckdb_type": type_} if settings.exact_types else None)
+        for title, arrow_type, type_ in zip(graph.titles, exported, types, strict=True)
+    )
 
 
 async def deliver(graph: Graph, placer: Placer) -> None:

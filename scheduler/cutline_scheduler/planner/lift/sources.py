@@ -96,7 +96,7 @@ class Sources:
         names = self._columns(self._connection.sql(f"FROM {source}"))
         carried = (f"CAST({name} AS {carrier(self._names.type(name), self._connection)}) AS {name}" for name in names)
         query = f"SELECT {', '.join(carried)} FROM {source} AS held({', '.join(names)})"
-        table = self._connection.execute(query).to_arrow_table()
+        table = self._connection.sql(query).to_arrow_table()
         return Constant(names, to_bytes(table), len(table))
 
     def _columns(self, relation: duckdb.DuckDBPyRelation) -> tuple[str, ...]:

@@ -9,12 +9,13 @@ from dataclasses import replace
 
 from cutline_common.program import Reading
 from cutline_scheduler.planner.calls import Call, WindowCall
-from cutline_scheduler.planner.mergeable import HOLISTIC, Merge, merge_of
-from cutline_scheduler.planner.nodes import Aggregate, Filter, Limit, Node, Project, Scan, Window
-from cutline_scheduler.planner.placed import Placed
+from cutline_scheduler.planner.mergeable import HOLISTIC, ORDER_BLIND, Merge, merge_of
+from cutline_scheduler.planner.nodes import Aggregate, Filter, Limit, Node, Project, Scan, Sort, Window
+from cutline_scheduler.planner.placed import Placed, Ready
 from cutline_scheduler.planner.placer import Placer
 from cutline_scheduler.planner.rules.distinct_aggregate import rewrite_distinct
 from cutline_scheduler.planner.rules.grouping_sets import rewrite_grouping_sets
+from cutline_scheduler.planner.rules.quantile import rewrite_quantiles
 
 SAMPLE_ROWS = 65_536
 # Below this, a partial step that does not reduce costs less than finding that out.
@@ -26,10 +27,10 @@ async def place_aggregate(node: Aggregate, placer: Placer) -> Placed:
     source = await placer.place(node.input)
     if node.sets is None and source.is_grouped_by(node.groups):
         return source.then(node)
-    if source.whole and not node.groups:
-        return replace(source.then(node), rows=len(node.sets or [()]))
-    if small := await placer.small(source):
-        return small[0].then(node)
+    if small := [source] if source.whole and not node.groups else await placer.small(source):
+        return replace(small[0].then(node), rows=source.rows if node.groups else 1)
+    if node.sets is None and not node.groups and (rewritten := await rewrite_quantiles(node, source, placer)):
+        return await placer.place(rewritten)
 
     merges = {name: merge for name, call in node.calls.items() if (merge := merge_of(call, placer.names))}
     unmerged = [call for name, call in node.calls.items() if name not in merges]
@@ -37,22 +38,27 @@ async def place_aggregate(node: Aggregate, placer: Placer) -> Placed:
         repeats = len(set(map(frozenset, node.sets))) < len(node.sets)
         if unmerged or repeats or len(node.groups) > _GROUPING_ARGUMENTS:
             return await placer.place(await rewrite_grouping_sets(node, source, placer))
-    elif any(call.distinct for call in unmerged) and (
-        rewritten := await rewrite_distinct(node, source, merges, placer)
-    ):
+        return _in_two_steps(node, source, merges, placer)
+    if any(call.distinct for call in unmerged) and (rewritten := await rewrite_distinct(node, source, merges, placer)):
         return await placer.place(rewritten)
-    elif not node.groups:
-        if unmerged:
-            return placer.serial(
-                node, [source], f"{unmerged[0].function} has no partial form, and there is no GROUP BY"
-            )
-    elif (
-        unmerged
-        or any(call.function in HOLISTIC for call in node.calls.values())
-        or not await reduces(node.groups, source, placer)
-    ):
-        return placer.hashed(source, node.groups).read(Reading.HASH).then(node)
+    if node.groups:
+        holistic = any(call.function in HOLISTIC for call in node.calls.values())
+        if unmerged or holistic or not (node.few_groups or await reduces(node.groups, source, placer)):
+            return placer.hashed(source, node.groups).read(Reading.HASH).then(node)
+    elif rewritten := _over_sorted_rows(node, source):
+        return await placer.place(rewritten)
+    elif unmerged:
+        return placer.serial(node, [source], f"{unmerged[0].function} has no partial form, and there is no GROUP BY")
     return _in_two_steps(node, source, merges, placer)
+
+
+def _over_sorted_rows(node: Aggregate, source: Placed) -> Node | None:
+    """Partials are merged in order, so calls that share one ORDER BY need only a sort beneath them."""
+    orders = {call.order for call in node.calls.values() if call.function not in ORDER_BLIND or call.order}
+    if len(orders) != 1 or orders == {()} or any(call.distinct for call in node.calls.values()):
+        return None
+    calls = {name: replace(call, order=()) for name, call in node.calls.items()}
+    return Aggregate(Sort(Ready(source), orders.pop()), (), calls)
 
 
 def _in_two_steps(node: Aggregate, source: Placed, merges: dict[str, Merge], placer: Placer) -> Placed:

@@ -10,13 +10,10 @@ from collections import defaultdict
 from dataclasses import replace
 
 from cutline_scheduler.planner.calls import Call
-from cutline_scheduler.planner.mergeable import Merge
+from cutline_scheduler.planner.mergeable import ORDER_BLIND, Merge
 from cutline_scheduler.planner.nodes import Aggregate, Join, JoinKind, Node, Project, keep
 from cutline_scheduler.planner.placed import Placed, Ready
 from cutline_scheduler.planner.placer import Placer
-
-# The inner aggregate loses the rows' order, which only these do not see.
-_RIDE_ALONG = {"count", "count_star", "sum", "min", "max", "bool_and", "bool_or"}
 
 
 async def rewrite_distinct(node: Aggregate, source: Placed, merges: dict[str, Merge], placer: Placer) -> Node | None:
@@ -26,11 +23,12 @@ async def rewrite_distinct(node: Aggregate, source: Placed, merges: dict[str, Me
         on = tuple(sorted(replace(call, filter=None, order=()).columns))
         if not call.distinct:
             others[name] = call
-        elif not on or any(map(placer.names.collation, on)) or not {key.column for key in call.order} <= set(on):
+        elif not on or not {key.column for key in call.order} <= set(on):
             return None
         else:
             families[on][name] = call
-    riding = all(name in merges and call.function in _RIDE_ALONG for name, call in others.items())
+    # The other calls can share the two levels if they merge twice over, and do not see the order that is lost.
+    riding = all(name in merges and merges[name].is_plain and others[name].function in ORDER_BLIND for name in others)
     if node.groups and (len(families) > 1 or not riding):
         return None  # One shuffle on the groups is cheaper than several and a join.
     rows = Ready(source if len(families) == 1 and riding else await placer.stored(source))

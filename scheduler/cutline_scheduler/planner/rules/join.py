@@ -15,6 +15,7 @@ from cutline_common.settings import MIB
 from cutline_scheduler.planner.nodes import Join
 from cutline_scheduler.planner.placed import Placed, Ready
 from cutline_scheduler.planner.placer import GUESSED_COLUMN_BYTES, Placer
+from cutline_scheduler.planner.rules.asof import place_asof
 from cutline_scheduler.planner.rules.hash_join import aligned, hash_keys, shuffle_join
 from cutline_scheduler.planner.rules.join_sides import COPIES_LEFT, COPIES_RIGHT, joined, mirrored, worth_copying
 from cutline_scheduler.planner.rules.mark_join import is_plain_in, rewrite_mark_join
@@ -25,10 +26,10 @@ DIRECT_BYTES = 16 * MIB
 
 async def place_join(node: Join, placer: Placer) -> Placed:
     left, right = await placer.place_all(node.inputs)
+    if node.asof:
+        return await place_asof(node, left, right, placer)
     if small := await placer.small(left, right):
         return joined(node, *small)
-    if node.asof:
-        return placer.serial(node, [left, right], "this ASOF join is not distributed")
     keys = hash_keys(node, placer)
     shuffles = bool(keys) or is_plain_in(node, placer)
     limit = placer.settings.broadcast_bytes if shuffles else float("inf")

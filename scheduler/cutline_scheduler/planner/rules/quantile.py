@@ -1,0 +1,86 @@
+"""Exact median, quantile_cont and quantile_disc of a whole table, without gathering the column.
+
+The column is ranged. Exact counts tell which range holds each wanted rank, and only that one is read. DuckDB
+then interpolates between the two rows that were selected, so its arithmetic for each type is kept.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+
+from cutline_common.ordering import SortField
+from cutline_common.program import Select
+from cutline_scheduler.planner.calls import Call, SortKey
+from cutline_scheduler.planner.expressions import is_column
+from cutline_scheduler.planner.nodes import Aggregate, Filter, Join, JoinKind, Node, Project, keep
+from cutline_scheduler.planner.placed import Placed, Ready
+from cutline_scheduler.planner.placer import Placer
+from cutline_scheduler.planner.programs import is_deterministic
+from cutline_scheduler.planner.waiting import together
+
+_FUNCTIONS = ("median", "quantile", "quantile_cont", "quantile_disc")
+# As in DuckDB, 0.55 of 100 rows is row 55, though the product of the doubles is a little more.
+_ROUNDING = 4 * math.ulp(1)
+
+
+async def rewrite_quantiles(node: Aggregate, source: Placed, placer: Placer) -> Node | None:
+    families: defaultdict[tuple[str, str | None], dict[str, Call]] = defaultdict(dict)
+    others = {}
+    for name, call in node.calls.items():
+        plain = call.function in _FUNCTIONS and not call.distinct and is_column(call.arguments[0])
+        if plain and not placer.names.collation(call.arguments[0]):
+            families[call.arguments[0], call.filter][name] = call
+        else:
+            others[name] = call
+    # The ranks are fixed from the first attempt's count, so another attempt must have the same rows.
+    if not families or not is_deterministic(source.node):
+        return None
+    parts = await together(*(_select(source, *key, calls, placer) for key, calls in families.items()))
+    if others:
+        used = set().union(*(call.columns for call in others.values()))
+        parts.append(Aggregate(Ready(source.keeping(name for name in source.node.columns if name in used)), (), others))
+    result = parts[0]
+    for part in parts[1:]:
+        result = Join(result, part, JoinKind.INNER)
+    return keep(result, node.columns)
+
+
+async def _select(source: Placed, column: str, filter_: str | None, calls: dict[str, Call], placer: Placer) -> Node:
+    names = placer.names
+    values = source.then(Filter(source.node, (f"{column} IS NOT NULL", *filter(None, [filter_])))).keeping([column])
+    sent = placer.ranged(values, [SortKey(column, SortField())], peers_matter=False)
+    rows = (await placer.measure(sent)).rows
+    position, total = names.typed("BIGINT", "position"), names.typed("BIGINT", "rows")
+    fractions, picks, outputs = set(), {}, {}
+    for name, call in calls.items():
+        stated = 0.5
+        if call.function != "median":
+            stated = names.connection.execute(f"SELECT {call.arguments[1]}").fetchall()[0][0]
+        picked = []
+        for fraction in stated if isinstance(stated, list) else [stated]:
+            fractions.add(1 + fraction if fraction < 0 else fraction)
+            pick = _pick(call, fraction, rows, position)
+            picked.append(names.define(pick.sql))
+            picks[picked[-1]] = pick
+        value = f"[{', '.join(picked)}]" if isinstance(stated, list) else picked[0]
+        outputs[name] = f"CAST({value if rows else 'NULL'} AS {names.type(name)})"
+    selected = sent.apply(Select(tuple(sorted(fractions))), [column], [column, position, total])
+    few = replace(placer.gather(selected), rows=len(fractions))
+    return Project(Aggregate(Ready(few), (), picks), outputs)
+
+
+def _pick(call: Call, fraction: float, rows: int, position: str) -> Call:
+    """The call that gives one quantile from the rows at its ranks. A negative fraction counts from the top."""
+    descending = fraction < 0
+    arguments = call.arguments[:1]
+    if call.function in ("median", "quantile_cont"):
+        rank = (rows - 1) * abs(fraction)
+        ranks = [math.floor(rank), math.ceil(rank)]
+        if call.function == "quantile_cont":
+            between = rank - ranks[0]
+            arguments = (*arguments, f"CAST('{-between if descending and between else between!r}' AS DOUBLE)")
+    else:
+        ranks = [max(1, math.ceil(rows * abs(fraction) - rows * _ROUNDING)) - 1]
+        arguments = (*arguments, "0")
+    wanted = ", ".join(str(rows - 1 - rank if descending else rank) for rank in ranks)
+    return Call(call.function, arguments, filter=f"{position} IN ({wanted})")
