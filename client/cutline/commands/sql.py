@@ -3,7 +3,7 @@
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 
@@ -41,7 +41,7 @@ def _parameter(text: str) -> tuple[str, str]:
 @flag("--logs", is_flag=True, help="Show a local cluster's logs on standard error.")
 def sql(
     text: str | None,
-    file: Any,
+    file: BinaryIO | None,
     param: tuple[tuple[str, str], ...],
     format: str | None,
     output: Path | None,
@@ -79,7 +79,7 @@ def sql(
             runner.print_each(script, source)
 
 
-def _script(text: str | None, file: Any) -> tuple[str | None, str]:
+def _script(text: str | None, file: BinaryIO | None) -> tuple[str | None, str]:
     """The SQL to run, or None for the shell, and the name by which errors call it."""
     if text is not None:
         if file:
@@ -91,8 +91,8 @@ def _script(text: str | None, file: Any) -> tuple[str | None, str]:
         return None, ""
     from cutline.terminal.script import read_script
 
-    file = file or sys.stdin.buffer
-    return read_script(file), file.name
+    data, source = (file.read(), file.name) if file else (sys.stdin.buffer.read(), "<stdin>")
+    return read_script(data, source), source
 
 
 def _checked(argument: str, what: str) -> str:

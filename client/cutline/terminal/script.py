@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import BinaryIO
+from typing import NamedTuple
 
 from cutline_common.errors import CutlineError
 from cutline_scheduler.statements.tokens import tokens
@@ -11,20 +10,19 @@ from cutline_scheduler.statements.tokens import tokens
 _EXCERPT = re.compile(r"^LINE (\d+): (.*)\n( *\^+)", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Statement:
+class Statement(NamedTuple):
     sql: str
     line: int
 
 
-def read_script(file: BinaryIO) -> str:
+def read_script(data: bytes, source: str) -> str:
     try:
-        text = file.read().decode("utf-8-sig")
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise CutlineError(f"{file.name}:{line}: This is not UTF-8 text. Save the script as UTF-8.") from None
+        raise CutlineError(f"{source}:{line}: This is not UTF-8 text. Save the script as UTF-8.") from None
     if "\0" in text:
-        raise CutlineError(f"{file.name} holds NUL characters, as UTF-16 does. Save the script as UTF-8.")
+        raise CutlineError(f"{source} holds NUL characters, as UTF-16 does. Save the script as UTF-8.")
     return text
 
 

@@ -82,8 +82,7 @@ class Shell:
                 click.echo("\n".join(f"{name:9} {meaning}" for name, meaning in _COMMANDS.items()))
                 click.echo("Tab completes, Up and Ctrl-R recall, and Ctrl-C cancels.")
             case [".read", path]:
-                with Path(path).expanduser().open("rb") as file:
-                    self._timed(read_script(file), path)
+                self._timed(read_script(Path(path).expanduser().read_bytes(), path), path)
             case [".rows", count] if count.isdecimal():
                 self._runner.printer.max_rows = int(count)
             case [".tables"]:
