@@ -187,7 +187,10 @@ class Link:
         if kind := dict(error.trailing_metadata() or ()).get(statuses.KIND_HEADER):
             return QueryError(detail, ErrorKind(kind))
         if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):  # A server that stops cancels its calls.
-            return Unreachable(f"Cannot reach the scheduler at {self.address}: {detail.rpartition('last error: ')[2]}")
+            cause = detail.rpartition("last error: ")[2]
+            if "failed to connect" in detail and "Socket closed" in cause and not self.access.tls_ca:
+                cause += " (if it uses TLS, name the authority to trust)"
+            return Unreachable(f"Cannot reach the scheduler at {self.address}: {cause}")
         return QueryError(f"The call failed with {code.name}: {detail}", ErrorKind.INTERNAL)
 
 

@@ -59,19 +59,10 @@ class Workspace:
 
     def setup(self, sql: str) -> tuple[str, ...]:
         """Statements that let a fresh DuckDB run `sql`."""
-        return (
-            *self.catalog.views.values(),
-            *self.catalog.tables.values(),
-            *self._plain_definitions(),
-            *self._macros_for(sql),
-        )
+        return (*map(self._as_literals, self._tables_read(sql)), *self._views_and_variables(), *self._macros_for(sql))
 
     def tables_for(self, sql: str) -> dict[str, bytes]:
-        """The registered tables that `sql` may read."""
-        if not self.tables:
-            return {}
-        text = "\n".join((sql, *self.setup(sql)))
-        return {name: ipc.to_bytes(table) for name, table in self.tables.items() if _mentions(text, name)}
+        return {name: ipc.to_bytes(self.tables[name]) for name in self._tables_read(sql)}
 
     def register(self, name: str, table: pa.Table) -> None:
         others = sum(other.nbytes for key, other in self.tables.items() if fold(key) != fold(name))
@@ -99,11 +90,33 @@ class Workspace:
     def _plain_definitions(self) -> list[str]:
         return [statement for (kind, _), statement in self.definitions.items() if kind not in _MACROS]
 
+    def _views_and_variables(self) -> list[str]:
+        return [*self.catalog.views.values(), *self.catalog.tables.values(), *self._plain_definitions()]
+
+    def _tables_read(self, sql: str) -> list[str]:
+        """The registered tables that `sql` may read."""
+        if not self.tables:
+            return []
+        text = "\n".join((sql, *self._views_and_variables(), *self._macros_for(sql)))
+        return [name for name in self.tables if _mentions(text, name)]
+
+    def _as_literals(self, name: str) -> str:
+        """A statement that makes a registered table out of one list of text for each column."""
+        table = f"temp.main.{identifier(name)}"
+        columns = self.cursor.execute(f"DESCRIBE {table}").fetchall()
+        texts = f"SELECT CAST(list(CAST(COLUMNS(*) AS VARCHAR)) AS VARCHAR) FROM {table}"
+        [lists] = self.cursor.execute(texts).fetchall()
+        values = (
+            f"CAST(unnest(CAST({literal(text or '[]')} AS VARCHAR[])) AS {type_}) AS {identifier(column)}"
+            for (column, type_, *_), text in zip(columns, lists, strict=True)
+        )
+        return f"CREATE OR REPLACE TEMP TABLE {identifier(name)} AS SELECT {', '.join(values)}"
+
     def _macros_for(self, sql: str) -> list[str]:
         """DuckDB binds a macro as it is made, so one whose files have gone must not be made for a query without it."""
         if not any(kind in _MACROS for kind, _ in self.definitions):
             return []
-        return self._macros(self._mentioned("\n".join((sql, *self.catalog.views.values(), *self._plain_definitions()))))
+        return self._macros(self._mentioned("\n".join((sql, *self._views_and_variables()))))
 
     def _mentioned(self, text: str) -> list[tuple[Kind, str]]:
         return [(kind, name) for kind, name in self.definitions if kind in _MACROS and _mentions(text, name)]

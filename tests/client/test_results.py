@@ -86,6 +86,16 @@ def test_a_result_is_freed_with_its_last_reader(db, large):
             next(db.job(job).batches())
 
 
+def test_rows_stream_while_the_last_stage_runs(twins):
+    twins.table("t", "SELECT range AS a FROM range(2)", files=2)
+    job = twins.db.submit("SET split_bytes = 1; SELECT a, sleep_ms(a * 100_000) FROM t")
+    reader = job.batches()
+    assert next(reader)["a"].to_pylist() == [0]
+    assert job.cancel()
+    with pytest.raises(cutline.QueryError, match="cancelled"):
+        next(reader)
+
+
 def test_an_empty_result_has_its_schema(db):
     schema = pa.schema({"a": pa.int64()})
     sql = "SELECT range AS a FROM range(9) WHERE range > 9"

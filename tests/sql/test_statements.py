@@ -120,6 +120,20 @@ def test_a_variable_has_duckdbs_value_and_type(twins, value):
     twins.check("SELECT typeof(getvariable('v')), getvariable('v')::VARCHAR", distributed=False)
 
 
+def test_a_query_that_runs_whole_has_the_connections_state(twins):
+    odd = pa.table({"a b": ["NULL", None, " it's, [\\ \0", ""], "n": [[0.1], None, [], [None]], "x": [b"\xff'"] * 4})
+    for connection in (twins.db, twins.duck):
+        connection.register("odd", odd)
+        connection.register("empty", odd.slice(0, 0))
+    twins.both("""
+        SET default_order = 'DESC'; SET VARIABLE v = 2; CREATE MACRO inside() AS getvariable('v');
+        CREATE MACRO outside() AS 2 * inside();
+        CREATE TEMP VIEW w AS SELECT *, outside() FROM (FROM odd UNION ALL FROM empty)
+    """)
+    report = twins.check("FROM w ORDER BY 1 LIMIT (SELECT count(*) FROM w)", ordered=True, distributed=False)
+    assert "whole query" in report["stages"][0]["serial_reason"]
+
+
 def test_a_variables_subquery_runs_on_the_cluster(db):
     db.sql("SET VARIABLE v = (SELECT max(range) + $n FROM range(31337))", {"n": 1})
     assert any("range(31337)" in job["sql"] and job["state"] == "succeeded" for job in db.jobs())

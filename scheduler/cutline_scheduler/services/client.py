@@ -234,16 +234,12 @@ def _status(status: JobStatus) -> pb.JobStatus:
 
 
 def _part(part: ResultPart) -> pb.Part:
-    output = pb.Output(address=part.address, **asdict(part.task)) if part.task and part.inline is None else None
-    return pb.Part(
-        index=part.index,
-        count=part.count,
-        edition=part.edition,
-        rows=part.rows,
-        size=part.bytes_out,
-        inline=part.inline,
-        output=output,
-    )
+    message = pb.Part(index=part.index, count=part.count, edition=part.edition, rows=part.rows, size=part.bytes_out)
+    if part.inline is not None:
+        message.inline = part.inline
+    elif part.task:
+        message.output.CopyFrom(pb.Output(address=part.address, **asdict(part.task)))
+    return message
 
 
 def _json_rows(batch: pa.RecordBatch) -> list[str]:
