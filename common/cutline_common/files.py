@@ -39,10 +39,9 @@ def expand(pattern: str, storage: Storage) -> list[str]:
 
 
 def is_folder(path: str, storage: Storage) -> bool:
-    """Whether this is a folder. In an object store, a name that ends like a file's is taken for one."""
     absolute = storage.check(path)
     if is_url(absolute):
-        return not is_glob(path) and format_of(path) is None and object_store.has_folder(absolute)
+        return not is_glob(path) and not stamps([absolute], storage)[0] and object_store.has_folder(absolute)
     return os.path.isdir(absolute)
 
 

@@ -38,11 +38,12 @@ _REFUSED = {
     *["add_grammar_extension", "remove_grammar_extension", "create_external_resource", "destroy_external_resource"],
     *["register_external_resource", "register_external_resource_type", "deregister_external_resource"],
 }
-_BEFORE_TABLE = {"from", "join", "pivot", "unpivot", "pivot_wider", "pivot_longer", ","}
+_BEFORE_TABLE = {"from", "join", "pivot", "unpivot", "pivot_wider", "pivot_longer"}
+_CLAUSES = {"from", "select", "values", "where", "group", "having", "qualify", "window", "order", "limit"}
 _BEFORE_QUERY = {"describe", "summarize"}
 _MAY_NAME_FILES = re.compile(
     r"read_|parquet_|sniff_csv|glob|query|able_(logg|profil)ing|_serialized_sql|_grammar_|_external_"
-    r"|(from|join|pivot\w*|describe|summarize|\n|\*/|[^'\s]\s*,)\s*'"
+    r"|(from|join|pivot\w*|describe|summarize|\n|\*/|[^'\s]\s*,)\s*('|\"[^\"]*[./])"
 )
 
 Edit = tuple[int, int, str]
@@ -85,6 +86,10 @@ def find_files(path: str, format: Format | None, storage: Storage) -> list[str]:
     return [path]
 
 
+def _possible_path(token: Token) -> str | None:
+    return token.quoted if token.string or re.search("[./]", token.quoted or "") else None
+
+
 class _Statement:
     def __init__(self, connection: duckdb.DuckDBPyConnection, sql: str, storage: Storage) -> None:
         self.connection = connection
@@ -96,20 +101,21 @@ class _Statement:
         return self._apply(sorted(self._edits()))
 
     def _edits(self) -> Iterator[Edit]:
-        table_at = None
+        in_from = [False]  # For each open bracket. Only there can a comma come before a table.
         for index, token in enumerate(self.tokens[1:], 1):
             before = self.tokens[index - 1]
+            word = before.text.lower()
+            if word in ("(", "[", "{"):
+                in_from.append(False)
+            elif word in (")", "]", "}") and len(in_from) > 1:
+                in_from.pop()
+            elif word in _CLAUSES:
+                in_from[-1] = word == "from"
             if token.text == "(":
                 yield from self._edit_call(before.word, index)
-            elif token.string and before.text.lower() in _BEFORE_TABLE | _BEFORE_QUERY:
-                # Of a list of strings, look at the next only if the last stood for a table.
-                if before.text == "," and self.tokens[index - 2].string is not None and table_at != index - 2:
-                    continue
-                lead = "FROM " if before.word in _BEFORE_QUERY else ""
-                if before.text == "," and not self._is_table(token, lead):
-                    continue
-                table_at = index
-                yield from self._edit_table(token, token.string, lead)
+            elif word in _BEFORE_TABLE or word in _BEFORE_QUERY or (word == "," and in_from[-1]):
+                if path := _possible_path(token):
+                    yield from self._edit_table(token, path, "FROM " if word in _BEFORE_QUERY else "")
 
     def _edit_call(self, function: str, bracket: int) -> Iterator[Edit]:
         restricted = not self.storage.unrestricted
@@ -122,7 +128,7 @@ class _Statement:
             return
         if function == "query":
             opening, closing = "system.main.cutline_query(", ")"
-        elif self._needs_finding(argument, function):
+        elif self._needs_finding(argument[0].string if len(argument) == 1 else None, function):
             closing = f", '{READERS.get(function, '')}')" + ("[1]" if function in _OF_ONE_FILE else "")
             opening = "system.main.cutline_files("
         else:
@@ -130,10 +136,9 @@ class _Statement:
         yield argument[0].start, argument[0].start, opening
         yield argument[-1].stop, argument[-1].stop, closing
 
-    def _needs_finding(self, argument: list[Token], function: str) -> bool:
-        path = argument[0].string if len(argument) == 1 else None
-        if path is None:
-            return True
+    def _needs_finding(self, path: str | None, function: str) -> bool:
+        if path is None or (function not in READERS and not self.storage.unrestricted):
+            return True  # A reader's files are checked again when they are settled, and others only here.
         if is_url(self.storage.check(path)) != is_url(path):
             return True
         if files.is_glob(path) and not is_url(path) and not self.storage.unrestricted:
@@ -143,7 +148,7 @@ class _Statement:
     def _edit_table(self, token: Token, path: str, lead: str) -> Iterator[Edit]:
         format = files.format_of(path)
         try:
-            if format and not self._needs_finding([token], f"read_{format}"):
+            if format and not self._needs_finding(path, f"read_{format}"):
                 return
             if not format and (files.is_glob(path) or not files.is_folder(path, self.storage)):
                 return

@@ -1,9 +1,10 @@
 """S3 and its lookalikes. The endpoint and the credentials come from each node's standard AWS configuration."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from http import HTTPStatus
 from typing import Any
 
@@ -13,6 +14,8 @@ from cutline_common.scans import File
 PREFIX = "s3://"
 REQUESTS_AT_ONCE = 16
 _READ_ATTEMPTS = 3
+_SMALL = 128 << 10  # Such an object costs less to fetch whole than in parts.
+_HEADS_PER_PAGE = 50  # What a page of a listing costs.
 # DuckDB keeps only the text of an exception that passes through it, so the text carries the kind.
 UNREACHABLE = "The object store did not answer"
 
@@ -60,7 +63,13 @@ def forget(urls: Iterable[str] | None = None) -> None:
         _stamps.pop(url, None)
 
 
+def pin(files: Iterable[File]) -> None:
+    """Have these objects read as they were stamped, or not at all."""
+    _stamps.update((file.path, file) for file in files)
+
+
 def stamps(urls: Sequence[str]) -> dict[str, File | None]:
+    _list_around([url for url in urls if url not in _stamps])
     found = {url: _stamps.get(url) for url in urls}
     if unknown := [url for url, file in found.items() if file is None]:
         s3()  # Make the client once, not in each thread.
@@ -92,6 +101,15 @@ def read(file: File, start: int, stop: int) -> bytes:
     """These bytes of the very version that was stamped."""
     if start >= min(stop, file.size):
         return b""
+    return _small_object(file)[start:stop] if file.size <= _SMALL else _fetch(file, start, stop)
+
+
+@lru_cache(maxsize=64)
+def _small_object(file: File) -> bytes:
+    return _fetch(file, 0, file.size)
+
+
+def _fetch(file: File, start: int, stop: int) -> bytes:
     for _ in range(_READ_ATTEMPTS - 1):  # s3fs repeats a request that got no answer, but not one whose body broke off.
         try:
             return _get(file, start, stop)
@@ -120,6 +138,24 @@ def _first_page(url: str) -> Mapping[str, Any]:
     with explained(url):
         bucket, key, _ = s3().split_path(url.rstrip("/"))
         return s3().call_s3("list_objects_v2", Bucket=bucket, Prefix=f"{key}/" if key else "", MaxKeys=1)
+
+
+def _list_around(urls: Sequence[str]) -> None:
+    """Stamp many neighbouring objects from a listing, for as long as that is cheaper than asking about each."""
+    if len(urls) < _HEADS_PER_PAGE:
+        return
+    bucket, slash, prefix = os.path.commonprefix(list(urls)).removeprefix(PREFIX).partition("/")
+    after, last = (url.removeprefix(f"{PREFIX}{bucket}/") for url in (min(urls)[:-1], max(urls)))
+    for _ in range(len(urls) // _HEADS_PER_PAGE if slash else 0):
+        with suppress(QueryError), explained(urls[0]):  # A role may be allowed to read but not to list.
+            page = s3().call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, StartAfter=after)
+            entries = page.get("Contents", [])
+            _remember(
+                {f"{bucket}/{entry['Key']}": {**entry, "type": "file", "size": entry["Size"]} for entry in entries}
+            )
+            if page["IsTruncated"] and (after := entries[-1]["Key"]) < last:
+                continue
+        return
 
 
 def _head(url: str) -> File | None:

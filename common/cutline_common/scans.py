@@ -50,6 +50,7 @@ class Scan(Record, frozen=True):
     names: tuple[str, ...]  # Of all the reader's columns.
     wanted: tuple[tuple[Column, int | str], ...]  # Each with its position in `names`, or its virtual name.
     rejects: Rejects | None = None
+    files_must_fit: bool = False  # DuckDB would refuse a CSV file that looks wider than the table's types.
     repeats: bool = False  # Some file is listed twice.
 
 

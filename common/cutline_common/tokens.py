@@ -21,6 +21,11 @@ class Token:
         return self.text.strip('"').lower()
 
     @property
+    def quoted(self) -> str | None:
+        """The value of a string, or of a quoted identifier."""
+        return self.text[1:-1].replace('""', '"') if self.text.startswith('"') else self.string
+
+    @property
     def string(self) -> str | None:
         """The value of an ordinary string constant."""
         if len(self.text) > 1 and self.text[0] == self.text[-1] == "'":

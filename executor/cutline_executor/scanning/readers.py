@@ -37,9 +37,9 @@ def _parquet_run(scan: Scan, split: Split, run: Sequence[Piece]) -> str:
         filters += [f"file_row_number >= {span[0]}", f"file_row_number < {span[1]}"]
     aliases = [f"column{position}" for position in range(len(scan.names))]
     # The aliases also uncover a virtual column that a real one of its name would hide.
-    call = f"{_call(scan, map(escape, dict.fromkeys(witnesses + own)), scan.options)} AS files({', '.join(aliases)})"
+    source = f"{call(scan, map(escape, dict.fromkeys(witnesses + own)), scan.options)} AS files({', '.join(aliases)})"
     virtual = {"filename": "filename", "file_row_number": "file_row_number"}
-    return _select(scan, aliases, {**virtual, "file_index": _file_index(run, own, "filename")}, call, filters)
+    return _select(scan, aliases, {**virtual, "file_index": _file_index(run, own, "filename")}, source, filters)
 
 
 def _text_run(scan: Scan, split: Split, run: Sequence[Piece], spans: Spans, rejects: RejectLog) -> str:
@@ -55,12 +55,12 @@ def _text_run(scan: Scan, split: Split, run: Sequence[Piece], spans: Spans, reje
         "filename": literal(run[0].file.path) if run[0].span else filename,
         "file_index": _file_index(run, own, filename),
     }
-    return _select(scan, [identifier(name) for name in scan.names], virtual, _call(scan, paths, options), filters)
+    return _select(scan, [identifier(name) for name in scan.names], virtual, call(scan, paths, options), filters)
 
 
-def _select(scan: Scan, stored: Sequence[str], virtual: Mapping[str, str], call: str, filters: Sequence[str]) -> str:
+def _select(scan: Scan, stored: Sequence[str], virtual: Mapping[str, str], source: str, filters: Sequence[str]) -> str:
     columns = [f"{stored[at] if isinstance(at, int) else virtual[at]} AS {column.name}" for column, at in scan.wanted]
-    return f"SELECT {', '.join(columns) or 1} FROM {call}" + (f" WHERE {' AND '.join(filters)}" if filters else "")
+    return f"SELECT {', '.join(columns) or 1} FROM {source}" + (f" WHERE {' AND '.join(filters)}" if filters else "")
 
 
 def _leaving_out(witnesses: Sequence[str], own: Sequence[str], filename: str) -> list[str]:
@@ -73,7 +73,7 @@ def _file_index(run: Sequence[Piece], own: Sequence[str], filename: str) -> str:
     return f"CAST({[piece.index for piece in run]}[list_position([{_listed(own)}], {filename})] AS UBIGINT)"
 
 
-def _call(scan: Scan, paths: Iterable[str], options: Iterable[str]) -> str:
+def call(scan: Scan, paths: Iterable[str], options: Iterable[str]) -> str:
     return f"{scan.function}({', '.join([f'[{_listed(paths)}]', *options])})"
 
 

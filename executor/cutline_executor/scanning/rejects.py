@@ -54,8 +54,8 @@ class RejectLog:
             SELECT ? AS errors_table, ? AS scans_table, {scan_id}::UBIGINT AS scan_id, files.place::UBIGINT AS file_id,
                    scans.* EXCLUDE (scan_id, file_id) REPLACE (? AS user_arguments),
                    errors.* EXCLUDE (scan_id, file_id) REPLACE (error_type::VARCHAR AS error_type)
-            FROM temp.{scans} AS scans
-            JOIN (VALUES {indexes}) AS files(path, place) ON files.path = scans.file_path
+            FROM (VALUES {indexes}) AS files(path, place)
+            LEFT JOIN temp.{scans} AS scans ON files.path = scans.file_path
             LEFT JOIN temp.{errors} AS errors USING (scan_id, file_id)"""
         parameters = [target.errors_table, target.scans_table, ", ".join(self._scan.options)]
         tables = [self._connection.execute(query, parameters).to_arrow_table()]

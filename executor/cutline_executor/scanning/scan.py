@@ -9,13 +9,14 @@ from typing import Any
 import duckdb
 from cachetools import LRUCache
 
-from cutline_common import files
+from cutline_common import files, object_store
 from cutline_common.errors import CutlineError, ErrorKind, QueryError
 from cutline_common.object_store import UNREACHABLE
 from cutline_common.records import empty_relation
 from cutline_common.scans import File, Format, Scan, Split
-from cutline_common.storage import Storage
+from cutline_common.storage import Storage, is_url
 from cutline_executor.context import TaskContext
+from cutline_executor.scanning.fit import check_fit
 from cutline_executor.scanning.readers import parquet_select, text_select
 from cutline_executor.scanning.rejects import RejectLog
 from cutline_executor.scanning.spans import Spans
@@ -33,13 +34,16 @@ def scan_query(scan: Scan, split: Split, context: TaskContext, connection: duckd
     storage = context.storage
     listed = [*split.witnesses, *(piece.file for piece in split.pieces)]
     storage.check_listed([file.path for file in listed], "the files of this task")
-    stamps = files.verify(listed, storage)
+    objects = [file for file in listed if is_url(file.path)]
+    object_store.pin(objects)  # Each request then checks the ETag, so only local files need a look beforehand.
+    stamps = [*objects, *files.verify((file for file in listed if not is_url(file.path)), storage)]
     with ExitStack() as stack:
         spans = stack.enter_context(Spans(connection, storage))
         if scan.format == Format.PARQUET:
             stack.enter_context(_fresh_footers(stamps, connection))
             select = parquet_select(scan, split)
         else:
+            check_fit(scan, split, context.connection)
             rejects = stack.enter_context(RejectLog(scan, split, context, connection))
             stack.enter_context(_counted_rows(context, connection))
             select = text_select(scan, split, spans, rejects)

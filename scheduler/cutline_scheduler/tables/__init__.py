@@ -5,4 +5,4 @@ from cutline_scheduler.tables.rejects import reject_tables
 from cutline_scheduler.tables.settling import settle
 from cutline_scheduler.tables.table import Table
 
-__all__ = ["Table", "locate", "settle", "reject_tables"]
+__all__ = ["Table", "locate", "reject_tables", "settle"]

@@ -3,6 +3,9 @@
 import re
 from dataclasses import dataclass
 
+# Not before an empty line or a byte order mark, which mean something else at the start of a file.
+_NEWLINE = re.compile(rb"\n(?![\r\n]|\xef\xbb\xbf)(?=...)", re.S)
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -22,7 +25,8 @@ def row_start(dialect: Dialect, window: bytes, at_end: bool) -> int | None:
     valid file has this newline inside quotes. Otherwise nothing is proved, and the next newline gets its turn.
     """
     position = 0
-    while start := window.find(b"\n", position) + 1:
+    while newline := _NEWLINE.search(window, position):
+        start = newline.end()
         if not dialect.quote:
             return start
         closing = _quoted_text(dialect).match(window, start)

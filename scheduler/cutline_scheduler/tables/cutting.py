@@ -1,6 +1,5 @@
 """Decides whether a text file may be cut into spans, and with what options a span reads as that part of the whole."""
 
-import codecs
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -79,9 +78,7 @@ class Cutter:
             at_end = offset + length >= self.file.size
             start = self.find(window, at_end)
             if start is not None:
-                # At the start of a file DuckDB would take these for something else than in its middle.
-                odd = len(window) - start < 3 or window.startswith((b"\r", b"\n", codecs.BOM_UTF8), start)
-                return None if odd else offset + start
+                return offset + start
             if at_end:
                 break
         return None

@@ -48,6 +48,9 @@ class ParquetLayout:
         )
         return decoded / rows
 
+    def work(self, row_bytes: float) -> int:
+        return int(self.rows * row_bytes) + sum(map(opening_work, self._files[1:]))
+
     def splits(self, indexes: Sequence[int], row_bytes: float, sharing: Sharing) -> tuple[Split, ...]:
         footers = dict(
             zip(indexes, read_footers([self._files[index] for index in indexes], self._storage), strict=True)

@@ -1,7 +1,7 @@
 """Leaves out the files that hold no row for a filter. Tasks apply the filter too, so in doubt a file stays."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -20,6 +20,8 @@ Node = dict[str, Any]  # An expression, as json_serialize_sql gives it.
 
 _ROWS = "SELECT unnest(from_json(?, '[[\"VARCHAR\"]]')) AS cells"
 _NULL_FOLDERS = ("", "null", "__hive_default_partition__")
+_UNORDERED = ("UUID", "INTERVAL", "TIME WITH TIME ZONE")  # Parquet orders these otherwise than SQL does.
+_CONSTANT = ("CONSTANT", "CAST", "TYPE")
 _LESS, _AT_MOST = "COMPARE_LESSTHAN", "COMPARE_LESSTHANOREQUALTO"
 _GREATER, _AT_LEAST = "COMPARE_GREATERTHAN", "COMPARE_GREATERTHANOREQUALTO"
 _EQUAL = "COMPARE_EQUAL"
@@ -30,9 +32,6 @@ def by_path(
     files: Sequence[File], columns: Mapping[Column, str | None], conditions: Sequence[str], zone: str, storage: Storage
 ) -> Sequence[int]:
     """The files whose paths may meet the conditions. A column is a Hive key, or with None the file's name."""
-    conditions = [sql for sql in conditions if not _is_volatile(sql, storage)]
-    if not conditions:
-        return range(len(files))
     rows, doubtful = [], []
     for index, file in enumerate(files):
         folders = partition_values(file.path)
@@ -71,9 +70,6 @@ def by_statistics(
     query = f"SELECT DISTINCT file FROM (SELECT cells[1]::BIGINT AS file, {typed} FROM ({_ROWS})) WHERE {_all(tests)}"
     kept = _select(query, rows, "UTC", storage)
     return indexes if kept is None else sorted([*kept, *doubtful])
-
-
-_UNORDERED = ("UUID", "INTERVAL", "TIME WITH TIME ZONE")  # Parquet orders these otherwise than SQL does.
 
 
 def _extremes(footer: Footer, column: Column) -> list[tuple[str, str]] | None:
@@ -136,25 +132,10 @@ def _compare(column: Node, kind: str, constant: Node) -> Node | None:
     return {"class": "COMPARISON", "type": kind, "left": extreme, "right": constant}
 
 
-_CONSTANT = ("CONSTANT", "CAST", "TYPE")
-
-
 def _join(kind: str, children: list[Node | None]) -> Node | None:
     if None in children:
         return None
     return children[0] if len(children) == 1 else {"class": "CONJUNCTION", "type": kind, "children": children}
-
-
-def _is_volatile(sql: str, storage: Storage) -> bool:
-    called = {node["function_name"] for node in _walk(_parse(sql, storage)) if "function_name" in node}
-    return bool(called) and not called.isdisjoint(_volatile_functions(storage))
-
-
-@cache
-def _volatile_functions(storage: Storage) -> frozenset[str]:
-    with storage.side_cursor() as cursor:
-        rows = cursor.execute("SELECT function_name FROM duckdb_functions() WHERE stability = 'VOLATILE'").fetchall()
-    return frozenset(name for (name,) in rows)
 
 
 def _parse(sql: str, storage: Storage) -> Node:

@@ -23,7 +23,10 @@ def reject_tables(streams: Sequence[bytes], earlier: Mapping[str, pa.Table], sto
         for errors, scans in cursor.execute("SELECT DISTINCT errors_table, scans_table FROM reported").fetchall():
             known = {**earlier, **tables}
             scans_before = known[scans].num_rows if scans in known else 0  # So that ids do not repeat.
-            for name, columns, wanted in ((errors, _ERRORS, "line IS NOT NULL"), (scans, _SCANS, "true")):
+            for name, columns, wanted in (
+                (errors, _ERRORS, "line IS NOT NULL"),
+                (scans, _SCANS, "file_path IS NOT NULL"),
+            ):
                 query = _QUERY.format(columns=columns, wanted=wanted)
                 added = cursor.execute(query, [scans_before, errors, scans]).to_arrow_table()
                 if name in known and known[name].schema != added.schema:

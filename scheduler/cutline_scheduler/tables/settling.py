@@ -96,7 +96,8 @@ def _settle(function: str, text: str, files: tuple[File, ...], storage: Storage)
         reading = Reading(format, function, arguments, options, stored, keys, witnesses, rejects is not None)
         layout = TextLayout(files, reading)
     sources = tuple(generated.get(column.name, positions.get(column.name.lower(), 0)) for column in columns)
-    return Table(format, function, as_sql(options), files, columns, sources, keys, rejects, layout, storage)
+    must_fit = format == Format.CSV and not (generated or keys or rejects or "schema" in options)
+    return Table(format, function, as_sql(options), files, columns, sources, keys, rejects, must_fit, layout, storage)
 
 
 def _generated_columns(arguments: Arguments) -> dict[str, str]:

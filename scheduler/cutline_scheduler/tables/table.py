@@ -11,7 +11,7 @@ from cutline_scheduler.tables import pruning
 from cutline_scheduler.tables.packing import Sharing
 
 Wanted = Mapping[str, int | str]  # The planner's name of a column -> its position, or its virtual name.
-Conditions = Sequence[tuple[str, frozenset[str]]]  # Filters over the planner's names, with the names that each uses.
+Conditions = Sequence[tuple[str, frozenset[str]]]  # Deterministic filters, each with the planner's names that it uses.
 
 
 class Layout(Protocol):
@@ -25,6 +25,8 @@ class Layout(Protocol):
 
     def width(self, column: Column) -> float:
         """A value's decoded bytes, on average."""
+
+    def work(self, row_bytes: float) -> int: ...
 
     def splits(self, indexes: Sequence[int], row_bytes: float, sharing: Sharing) -> tuple[Split, ...]:
         """Share out the files at these places of the table."""
@@ -41,6 +43,7 @@ class Table:
     sources: tuple[int | str, ...]
     partition_keys: Mapping[str, int]  # Hive keys, each with its position in a task's reader.
     rejects: Rejects | None
+    files_must_fit: bool
     layout: Layout
     storage: Storage
     timezone: str = "UTC"
@@ -61,6 +64,10 @@ class Table:
     def size(self, positions: Iterable[int | str]) -> int:
         return int(self.rows * self._row_bytes(positions))
 
+    def work(self, positions: Iterable[int | str]) -> int:
+        """What it costs to read these columns, in bytes to decode. Text is parsed whole, and each file is opened."""
+        return self.layout.work(self._row_bytes(positions))
+
     def scan(self, wanted: Wanted) -> Scan:
         stored = zip(self.columns, self.sources, strict=True)
         return Scan(
@@ -70,6 +77,7 @@ class Table:
             names=tuple(column.name for column, source in stored if isinstance(source, int)),
             wanted=tuple((Column(name, self._column(at).type), self._source(at)) for name, at in wanted.items()),
             rejects=self.rejects,
+            files_must_fit=self.files_must_fit,
             repeats=len({file.path for file in self.files}) < len(self.files),
         )
 

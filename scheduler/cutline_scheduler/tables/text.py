@@ -16,6 +16,7 @@ from cutline_scheduler.tables.widths import UNKNOWN_WIDTH, fixed_width
 
 _LARGE = 2 * LEAST_WORK
 _COMPRESSION_RATIO = 4
+_WORK_PER_BYTE = 2  # Parsing is slower than decoding.
 _SAMPLING = {Format.CSV: ("files_to_sniff", 10), Format.JSON: ("maximum_sample_files", 32)}  # DuckDB's defaults.
 
 
@@ -59,10 +60,13 @@ class TextLayout:
             return f"{largest.path} cannot be split: no newline was found that is sure to end a row"
         return None
 
+    def work(self, row_bytes: float) -> int:
+        return sum(map(self._work, self._files))
+
     def splits(self, indexes: Sequence[int], row_bytes: float, sharing: Sharing) -> tuple[Split, ...]:
         files = {index: self._files[index] for index in indexes}
         total = sum(map(self._work, files.values()))
-        share = total / sharing.tasks(total, len(files))
+        share = max(1, total // sharing.tasks(total, len(files)))
         units, done = [], 0
         for index, file in files.items():
             if sharing.split_bytes:
@@ -70,8 +74,9 @@ class TextLayout:
                 step = max(sharing.split_bytes, 1024, min(file.size // 64, MIB))
                 offsets: Iterable[int] = range(step, file.size, step)
             else:
-                ends = range(int(-done % share), file.size, max(1, int(share)))
-                offsets = [end for end in ends if share / 16 < end < file.size - share / 16]
+                work = self._work(file)
+                ends = range(-done % share, work, share)
+                offsets = [end * file.size // work for end in ends if share / 16 < end < work - share / 16]
             units += self._units(file, index, list(offsets))
             done += self._work(file)
         sizes = {index: file.size for index, file in files.items()}
@@ -100,4 +105,4 @@ class TextLayout:
         return file.size * (_COMPRESSION_RATIO if self._reading.is_compressed(file) else 1)
 
     def _work(self, file: File) -> int:
-        return self._text_bytes(file) + opening_work(file)
+        return _WORK_PER_BYTE * self._text_bytes(file) + opening_work(file)

@@ -1,0 +1,123 @@
+"""A cluster whose state and work folders lie inside its --data."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from cutline import QueryError
+from cutline.cluster import LocalCluster
+
+SECRET = "word\nswordfish\n"
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("sandbox")
+    for folder in "data/open", "data/links", "data/state", "second", "data-too":
+        (root / folder).mkdir(parents=True)
+    for path in "outside.csv", "data-too/a.csv", "data/state/a.csv":
+        (root / path).write_text(SECRET)
+    (root / "data/open/a.csv").write_text("n\n1\n")
+    (root / "second/b.csv").write_text("n\n2\n")
+    pq.write_table(pa.table({"n": [3]}), root / "data/open/c.parquet")
+    (root / "data/links/file.csv").symlink_to(root / "outside.csv")
+    (root / "data/links/folder").symlink_to(root / "data-too")
+    (root / "data/links/state").symlink_to(root / "data/state")
+    (root / "data/inner.csv").symlink_to(root / "second/b.csv")
+    return root
+
+
+@pytest.fixture(scope="module")
+def cluster(root):
+    with LocalCluster(
+        executors=1,
+        data=[root / "data", root / "second"],
+        scheduler_options={"state_dir": root / "data/state"},
+        executor_options={"work_dir": root / "data/work"},
+    ) as cluster:
+        (root / "data/work/a.csv").write_text(SECRET)
+        yield cluster
+
+
+@pytest.mark.parametrize(
+    ("query", "value"),
+    [
+        ("SELECT filename FROM 'open/a.csv'", "open/a.csv"),
+        ("SELECT filename FROM 'open/*.parquet'", "open/c.parquet"),
+        ("SELECT filename FROM read_parquet('open')", "open/c.parquet"),
+        ("FROM './open/../open/a.csv'", 1),
+        ("FROM '../second/b.csv'", 2),
+        ("FROM 'inner.csv'", 2),
+        ("SELECT content FROM read_text('open/*.csv')", "n\n1\n"),
+        ("SELECT HasHeader FROM sniff_csv('open/' || 'a.csv')", True),
+        ("FROM query('FROM read_' || 'csv(''open/*.csv'')')", 1),
+        ("SELECT 'a' GLOB ('*')", True),
+        ("WITH other AS (SELECT 1), query(n) AS (SELECT 5) FROM query", 5),
+    ],
+)
+def test_paths_under_data_are_read_from_the_first(db, query, value):
+    assert db.sql(query).arrow().columns[0].to_pylist() == [value]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "{root}/outside.csv",
+        "../outside.csv",
+        "{root}/data-too/a.csv",
+        "file://{root}/outside.csv",
+        "open/*/../../../outside.csv",
+        "links/file.csv",
+        "links/f*.csv",
+        "links/folder/a.csv",
+        "links/fol*/*.csv",
+        "state/a.csv",
+        "st*/*.csv",
+        "links/state/a.csv",
+        "open/../work/a.csv",
+        "w?rk/a.csv",
+    ],
+)
+def test_nothing_else_is_read_or_listed(db, root, path):
+    path = path.format(root=root)
+    for query in (
+        f"FROM '{path}'",
+        f"DESCRIBE '{path}'",
+        f'DESCRIBE FROM "{path}"',
+        f"FROM read_csv(['open/a.csv', '{path}'], union_by_name = true)",
+        f"FROM read_text('{path}')",
+        f"FROM system.main.\"READ_BLOB\"\u00a0/* */ ('' || '{path}')",
+        f"FROM glob('{path}')",
+        f"FROM query('FROM read_' || 'text(''{path}'')')",
+        f"FROM query_table('{path}') WITH ORDINALITY",
+        f"FROM \"{path}\" POSITIONAL JOIN read_csv('open/a.csv') WITH ORDINALITY",
+        f"PIVOT read_csv('{path}') ON word",
+    ):
+        with pytest.raises(QueryError, match="Cannot access") as refusal:
+            db.sql(query)
+        assert "swordfish" not in str(refusal.value), query
+
+
+def test_a_macro_or_a_parameter_is_no_way_round(db):
+    db.sql("CREATE TEMP MACRO peek(path) AS TABLE SELECT content FROM read_text(path)")
+    assert db.sql("FROM peek('open/a.csv')").arrow().num_rows == 1
+    assert db.sql("FROM read_csv(?)", ["open/a.csv"]).arrow().num_rows == 1
+    for query, parameters in ("FROM peek('state/a.csv')", None), ("FROM read_csv(?)", ["work/a.csv"]):
+        with pytest.raises(QueryError, match="state or work folder"):
+            db.sql(query, parameters)
+
+
+def test_a_view_is_checked_each_time_it_is_read(db, root):
+    link = root / "data/moving.csv"
+    link.symlink_to(root / "data/open/a.csv")
+    db.sql("CREATE TEMP VIEW scanned AS FROM 'moving.csv'; CREATE TEMP VIEW whole AS FROM read_text('moving.csv')")
+    link.unlink()
+    link.symlink_to(root / "data/state/a.csv")
+    for view in "scanned", "whole":
+        with pytest.raises(QueryError, match="state or work folder"):
+            db.sql(f"FROM {view}")
+
+
+def test_functions_that_change_the_engine_are_refused(db):
+    with pytest.raises(QueryError, match="enable_logging"):
+        db.sql("FROM enable_logging()")
