@@ -43,7 +43,7 @@ class Programs:
         self, node: Node, output: Output, serial_reason: str | None, *, any_order: bool, write: Write | None = None
     ) -> int:
         """Plan a stage, and return its id. A result keeps its types; any other output is cast to their carriers."""
-        final = output == Plain("result") and (write is not None or not self._settings.exact_types) and not write
+        final = output == Plain("result") and not write and not self._settings.exact_types
         types = dict(zip(node.columns, self.names.types(node.columns), strict=True))
         columns = tuple(Column(*pair) for pair in types.items()) if final else self.carried(node.columns)
         casts = {c.name: c.name if c.type == types[c.name] else f"CAST({c.name} AS {c.type})" for c in columns}
