@@ -22,7 +22,8 @@ def suites() -> list[str]:
 def hardware() -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return f"{os.cpu_count()} cores{f' of an {model[1]}' if model else ''}, {psutil.virtual_memory().total / 2**30:.0f} GiB"
+    memory = psutil.virtual_memory().total / 2**30
+    return f"{os.cpu_count()} cores{f' ({model[1]})' if model else ''} and {memory:.0f} GiB"
 
 
 def publish(section: Section) -> None:

@@ -31,15 +31,20 @@ class Bench:
     rounds: int
     quick: bool  # Small sizes, only to see that it runs.
 
-    def race(self, contenders: Mapping[str, Callable[[], object]], rounds: int | None = None) -> dict[str, float]:
-        """Each one's median seconds. They take turns, after a warm-up, so that noise falls on all alike."""
-        seconds: dict[str, list[float]] = {name: [] for name in contenders}
-        for _ in range(1 + (rounds or self.rounds)):
-            for name, run in contenders.items():
-                started = time.perf_counter()
-                run()
-                seconds[name].append(time.perf_counter() - started)
-        return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+    def race(
+        self, contenders: Mapping[str, Callable[[], object]], rounds: int | None = None, *, warm: bool = False
+    ) -> dict[str, float]:
+        """Each one's median seconds. They take turns, so that noise falls on all alike, after a warm-up unless `warm`."""
+        for run in () if warm else contenders.values():
+            run()
+        turns = [{name: self.once(run) for name, run in contenders.items()} for _ in range(rounds or self.rounds)]
+        return {name: statistics.median(turn[name] for turn in turns) for name in contenders}
+
+    @staticmethod
+    def once(run: Callable[[], object]) -> float:
+        started = time.perf_counter()
+        run()
+        return time.perf_counter() - started
 
     def tpc(self, suite: str, scale: float) -> Path:
         """A folder with one Parquet file for each table of "tpch" or "tpcds"."""
