@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 import pyarrow as pa
 
@@ -51,6 +52,14 @@ class Connection:
         self._link = link
         self._delivery = Delivery(link, direct)
         weakref.finalize(self._delivery, link.abandon)
+
+    @property
+    def web_url(self) -> str | None:
+        """Where the scheduler's web page is, unless it is off."""
+        url = urlsplit(self._link.web_url)
+        if url.hostname in ("0.0.0.0", "::"):  # It listens on every address, so also on the one that reached it.
+            url = url._replace(netloc=f"{self.address.rpartition(':')[0]}:{url.port}")
+        return url.geturl() or None
 
     def sql(
         self, sql: str, parameters: Parameters = None, *, on_progress: Callable[[Progress], None] | None = None

@@ -49,7 +49,7 @@ class Link:
         self._channel = access.channel(address, _OPTIONS)
         self._stub = client_pb2_grpc.ClientStub(self._channel)
         try:
-            self.session: str = self.call("OpenSession", pb.Nothing(), timeout).session
+            self.session = self._open_session()
         except BaseException:
             self._channel.close()
             raise
@@ -155,11 +155,16 @@ class Link:
             if method == "Release":
                 self.held.discard(job_id)
 
+    def _open_session(self) -> str:
+        opened = self.call("OpenSession", pb.Nothing(), self.timeout)
+        self.web_url: str = opened.web_url
+        return opened.session
+
     def _rebuild(self, lost: str) -> None:
         with self._rebuilding:
             if self.session != lost:
                 return
-            session = self.call("OpenSession", pb.Nothing(), self.timeout).session
+            session = self._open_session()
             for name, data in self.tables.items():
                 self.upload(session, name, data)
             for sql in self.script.statements:

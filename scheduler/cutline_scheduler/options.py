@@ -3,12 +3,20 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from cutline_common.addresses import split_address
 from cutline_common.options import DEFAULT_ADDRESS, NodeOptions, option
+
+DEFAULT_WEB_ADDRESS = "127.0.0.1:50080"
 
 
 @dataclass(frozen=True, kw_only=True)
 class SchedulerOptions(NodeOptions):
     listen: str = option(DEFAULT_ADDRESS, "Where clients and executors connect. Port 0 picks a free one.")
+    web: str | None = option(
+        None,
+        f"HOST:PORT of the web page and the metrics, or off. Default: {DEFAULT_WEB_ADDRESS}, "
+        "or a free loopback port if --listen has a port other than its default.",
+    )
     state_dir: Path | None = option(None, "Keeps the catalog and the jobs. Without it a restart forgets them.")
     data: tuple[str, ...] = option((), "A folder or URL that SQL may read and write. Every node must see it.")
     tables: str | None = option(
@@ -26,3 +34,10 @@ class SchedulerOptions(NodeOptions):
     max_jobs: int = option(1000, "Unfinished jobs beyond which a new one is refused.", least=1)
     history_jobs: int = option(1000, "Finished jobs whose reports are kept.", least=1)
     drain_seconds: float = option(5.0, "Seconds that running jobs are given to finish after SIGTERM.", least=0)
+
+    @property
+    def web_address(self) -> str | None:
+        if self.web is not None:
+            return None if self.web == "off" else self.web
+        usual = split_address(self.listen)[1] == split_address(DEFAULT_ADDRESS)[1]
+        return DEFAULT_WEB_ADDRESS if usual else "127.0.0.1:0"

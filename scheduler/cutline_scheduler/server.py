@@ -20,11 +20,13 @@ from cutline_common.proto import client_pb2, cluster_pb2
 from cutline_common.settings import MIB
 from cutline_common.storage import Storage, make_private
 from cutline_scheduler.coordinator import Coordinator
+from cutline_scheduler.flight_sql import service as flight_sql
 from cutline_scheduler.options import SchedulerOptions
 from cutline_scheduler.services import client, cluster
 from cutline_scheduler.services.token_check import TokenCheck
 from cutline_scheduler.sessions import Sessions
 from cutline_scheduler.state import State
+from cutline_scheduler.web.listener import WebListener
 
 SERVER_OPTIONS = (
     ("grpc.so_reuseport", 0),
@@ -42,7 +44,7 @@ log = structlog.get_logger()
 def serve(options: SchedulerOptions, on_ready: Callable[[str], None] = lambda address: None) -> None:
     """Block until SIGTERM or SIGINT. Call it on the main thread."""
     logs.configure(options.log_format, options.log_level)
-    access = options.access(options.listen)
+    access = options.access(options.listen, *filter(None, [options.web_address]))
     storage = Storage(options.data, options.unrestricted)
     state_dir = Path(options.state_dir).absolute() if options.state_dir else None
     # A thread that plans must hand the interpreter back to the event loop quickly.
@@ -71,13 +73,21 @@ async def _serve(
         stack.push_async_callback(coordinator.close)
         coordinator.resume(sessions.replan, sessions.catalog.journal.receipts())
 
+        web_url = ""
+        if options.web_address:
+            web = WebListener(options.web_address, coordinator, access)
+            stack.push_async_callback(web.close)
+            web_url = web.url
         cluster.add_to(server, coordinator, storage)
-        client.add_to(server, coordinator, sessions)
+        client.add_to(server, coordinator, sessions, web_url)
+        flight_sql.add_to(server, coordinator, sessions, access)
         probes = _add_standard_services(server)
         await server.start()
         for problem in await asyncio.to_thread(storage.problems):
             log.warning("scheduler_cannot_see_data", problem=problem)
-        log.info("scheduler_listening", address=address, data=list(storage.data), tls=bool(access.tls_cert))
+        log.info(
+            "scheduler_listening", address=address, web=web_url, data=list(storage.data), tls=bool(access.tls_cert)
+        )
         on_ready(address)
 
         if await signals.get() == signal.SIGTERM:

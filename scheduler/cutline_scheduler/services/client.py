@@ -31,8 +31,8 @@ _ARROW_BYTES = 1024 * 1024
 _JSON_BYTES = 64 * 1024
 
 
-def add_to(server: grpc.aio.Server, coordinator: Coordinator, sessions: Sessions) -> None:
-    client_pb2_grpc.add_ClientServicer_to_server(ClientService(coordinator, sessions), server)
+def add_to(server: grpc.aio.Server, coordinator: Coordinator, sessions: Sessions, web_url: str) -> None:
+    client_pb2_grpc.add_ClientServicer_to_server(ClientService(coordinator, sessions, web_url), server)
 
 
 def _call(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
@@ -57,8 +57,9 @@ def _call(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]
 
 
 class ClientService:
-    def __init__(self, coordinator: Coordinator, sessions: Sessions) -> None:
+    def __init__(self, coordinator: Coordinator, sessions: Sessions, web_url: str) -> None:
         self._coordinator = coordinator
+        self._web_url = web_url
         self._sessions = sessions
         # By session and request id: the task that plans it, and then its job, if it has one.
         self._requests: OrderedDict[tuple[str, str], asyncio.Task[Any] | str | None] = OrderedDict()
@@ -131,7 +132,7 @@ class ClientService:
 
     @_call
     async def OpenSession(self, _request: pb.Nothing, _: Context) -> pb.SessionRef:
-        return pb.SessionRef(session=(await self._sessions.open()).id)
+        return pb.SessionRef(session=(await self._sessions.open()).id, web_url=self._web_url)
 
     @_call
     async def CloseSession(self, request: pb.SessionRef, _: Context) -> pb.Nothing:

@@ -7,8 +7,9 @@ import grpc
 
 from cutline_common.access import HEADER, Access
 
-# Probes cannot always send a header, and learn only that the process is up.
-OPEN_METHODS = ("/grpc.health.v1.Health/",)
+# Probes cannot always send a header, and learn only that the process is up. Flight SQL has its own check, which
+# also takes a password or a connection's pass.
+OPEN_METHODS = ("/grpc.health.v1.Health/", "/arrow.flight.protocol.FlightService/")
 
 
 class TokenCheck(grpc.aio.ServerInterceptor):

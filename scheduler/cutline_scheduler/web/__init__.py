@@ -1,0 +1,1 @@
+"""The web page and the Prometheus metrics, on a port of their own."""
