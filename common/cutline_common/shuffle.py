@@ -68,11 +68,11 @@ class Fetch(Record, frozen=True):
         return tuple(dict.fromkeys((piece.task, piece.attempt) for piece in self.pieces))
 
 
-class Loss(Record, frozen=True):
-    """The detail of a failed request: these of its outputs are missing or corrupt."""
+class Refusal(Record, frozen=True):
+    """Why a holder could not answer."""
 
     message: str
-    outputs: tuple[tuple[int, int], ...]
+    lost: tuple[tuple[int, int], ...]  # The outputs that are missing or corrupt, if that is why.
 
 
 # No request names more outputs or pieces than this, so no message grows with the job.

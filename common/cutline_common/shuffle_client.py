@@ -16,7 +16,7 @@ from pyarrow import flight
 from cutline_common.access import Access
 from cutline_common.errors import ErrorKind, LostInput, QueryError
 from cutline_common.settings import MIB
-from cutline_common.shuffle import Fetch, Locate, Loss, Piece, paginate
+from cutline_common.shuffle import Fetch, Locate, Piece, Refusal, paginate
 from cutline_common.tasks import TaskId
 
 T = TypeVar("T")
@@ -24,7 +24,10 @@ T = TypeVar("T")
 DEADLINE_SECONDS = 20.0
 PAGE_BYTES = 8 * MIB
 _MAX_IN_FLIGHT = 64
-_CHANNEL_OPTIONS = [("grpc.enable_http_proxy", 0)]
+_CHANNEL_OPTIONS = [
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.max_metadata_size", MIB),  # A refusal, with its list of lost outputs, travels as metadata.
+]
 _READ_OPTIONS = pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False)
 
 
@@ -71,14 +74,16 @@ class ShuffleClient:
     def _call(self, address: str, request: Locate | Fetch, ask: Callable[[flight.FlightClient], T]) -> T:
         try:
             return ask(self._peer(address))
-        except flight.FlightServerError as error:
-            if not error.extra_info:
-                raise QueryError(f"The executor at {address} refused a fetch: {error}", ErrorKind.INTERNAL) from None
-            loss = msgspec.msgpack.decode(error.extra_info, type=Loss)
-            raise LostInput(f"{loss.message} (at {address})", request.stage, loss.outputs) from None
         except MemoryError:
             raise
         except (pa.ArrowException, flight.FlightError, OSError) as error:
+            # gRPC reports some broken connections as server errors too, but only the holder adds a detail.
+            if isinstance(error, flight.FlightServerError) and error.extra_info:
+                refusal = msgspec.msgpack.decode(error.extra_info, type=Refusal)
+                message = f"{refusal.message} (at {address})"
+                if refusal.lost:
+                    raise LostInput(message, request.stage, refusal.lost) from None
+                raise QueryError(message, ErrorKind.INTERNAL) from None
             with self._lock:
                 self._peers.pop(address, None)  # A failed channel would go on failing until its backoff ends.
             message = f"Cannot fetch the output of stage {request.stage} from {address}: {_cause(error)}"

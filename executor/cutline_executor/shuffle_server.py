@@ -10,9 +10,10 @@ from pyarrow import flight
 from cutline_common import ipc
 from cutline_common.access import HEADER, Access
 from cutline_common.errors import CutlineError, LostInput
-from cutline_common.shuffle import Fetch, Locate, Loss
+from cutline_common.shuffle import Fetch, Locate, Refusal
 from cutline_executor.store import Store
 
+MESSAGE_LENGTH = 500
 _WRITE_OPTIONS = pa.ipc.IpcWriteOptions(use_threads=False)
 
 
@@ -65,8 +66,9 @@ def _flight_errors() -> Iterator[None]:
     """Flight would send any other exception with its traceback."""
     try:
         yield
-    except LostInput as lost:
-        detail = msgspec.msgpack.encode(Loss(str(lost), lost.outputs))
-        raise flight.FlightServerError("Lost output", detail) from None
     except Exception as error:
-        raise flight.FlightServerError(f"{type(error).__name__}: {error}") from None
+        if isinstance(error, LostInput):
+            refusal = Refusal(str(error), error.outputs)
+        else:
+            refusal = Refusal(f"A shuffle request failed: {type(error).__name__}: {error}"[:MESSAGE_LENGTH], ())
+        raise flight.FlightServerError("Refused", msgspec.msgpack.encode(refusal)) from None

@@ -22,7 +22,7 @@ from cutline_common.errors import CutlineError, ErrorKind, LostInput, QueryError
 from cutline_common.key_rows import encode_rows
 from cutline_common.ordering import Bound, SortField
 from cutline_common.program import Ranged, Reading
-from cutline_common.shuffle import Fetch, Locate, Piece
+from cutline_common.shuffle import MAX_PER_REQUEST, Fetch, Locate, Piece
 from cutline_common.shuffle_client import ShuffleClient
 from cutline_common.tasks import PartShare, Source, TaskId
 from cutline_executor.shuffle_server import ShuffleServer
@@ -129,6 +129,35 @@ def test_a_dead_peer_loses_its_outputs_and_its_successor_is_reached_at_once(exch
     assert lost(lambda: exchange.read(Reading.WHOLE)) == ((1, 0), (3, 0))
     exchange.servers.append(ShuffleServer(exchange.stores[1], exchange.stores[1].address, exchange.access))
     assert len(exchange.read(Reading.WHOLE)) == 4000
+
+
+def test_a_peer_that_dies_while_it_answers_is_lost(exchange):
+    program = """
+import os, sys, types
+from cutline_common.access import Access
+from cutline_executor.shuffle_server import ShuffleServer
+server = ShuffleServer(types.SimpleNamespace(fetch=lambda _: os._exit(7)), "127.0.0.1:0", Access("secret"))
+print(server.port, flush=True)
+sys.stdin.read()
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as peer:
+        address = f"127.0.0.1:{int(peer.stdout.readline())}"
+        assert lost(exchange.client.fetch(address, Fetch(JOB, 0, (Piece(3, 1, 0, 0, 1, 0),), None)).result) == ((3, 1),)
+        assert peer.wait(60) == 7
+
+
+def test_a_holder_can_name_as_many_lost_outputs_as_a_request_can(exchange):
+    outputs = tuple((70_000 + task, 200) for task in range(MAX_PER_REQUEST))
+    with pytest.raises(LostInput, match="does not hold it") as caught:
+        exchange.client.locate(exchange.stores[1].address, Locate(JOB, 0, outputs, None)).result()
+    assert caught.value.outputs == outputs
+
+
+def test_a_malformed_request_blames_no_output(exchange):
+    exchange.produce([numbers()])
+    with pytest.raises(QueryError, match="no column 'absent'") as caught:
+        exchange.client.locate(exchange.stores[0].address, Locate(JOB, 0, ((0, 0),), ("absent",))).result()
+    assert caught.value.kind is ErrorKind.INTERNAL
 
 
 def test_a_peer_that_never_speaks_is_lost_by_the_deadline(exchange):

@@ -4,6 +4,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
+from cutline_common.keys.arrays import column_of
+
 
 def view(buffer: pa.Buffer | None, dtype: DTypeLike, start: int = 0, count: int | None = None) -> np.ndarray:
     """Always read-only, since numba would compile a kernel a second time for a writable array."""
@@ -18,8 +20,7 @@ def allocate(count: int, dtype: DTypeLike) -> np.ndarray:
 
 def wrap(values: np.ndarray) -> pa.Array:
     """`pa.array` would do, but it imports pandas."""
-    data = pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, data])
+    return column_of(values, pa.from_numpy_dtype(values.dtype))
 
 
 def fixed_bits(type_: pa.DataType) -> int | None:
