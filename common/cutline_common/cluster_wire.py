@@ -123,7 +123,7 @@ def _decode_run(run: pb.Run) -> Run:
 
 def encode_failure(id: TaskId, error: QueryError) -> pb.TaskFailed:
     message = str(error)[:ERROR_CHARACTERS].encode(errors="replace").decode()
-    failed = pb.TaskFailed(id=encode_id(id), kind=error.kind.name, message=message)
+    failed = pb.TaskFailed(id=encode_id(id), kind=pb.ErrorKind.Value(error.kind.name), message=message)
     if isinstance(error, LostInput):
         failed.lost_stage = error.stage
         failed.lost.extend(pb.Attempt(task=task, attempt=attempt) for task, attempt in error.outputs)

@@ -1,6 +1,7 @@
 """The scheduler process: one port for clients and executors."""
 
 import asyncio
+import gc
 import signal
 import sys
 from collections.abc import Callable
@@ -88,6 +89,9 @@ async def _serve(
         log.info(
             "scheduler_listening", address=address, web=web_url, data=list(storage.data), tls=bool(access.tls_cert)
         )
+        # The modules need no collecting, and a wide job's many small records make full collections slow.
+        gc.freeze()
+        gc.set_threshold(10_000)
         on_ready(address)
 
         if await signals.get() == signal.SIGTERM:

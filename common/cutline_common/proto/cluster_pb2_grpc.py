@@ -45,7 +45,7 @@ class ClusterServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Join(self, request_iterator, context):
-        """An executor's whole membership: Register, Welcome, Ready, and then tasks and reports.
+        """An executor's whole membership: Register, Welcome, Ready, Admitted, and then tasks and reports.
         When the stream ends the scheduler forgets the executor, and the executor its tasks and files.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

@@ -136,7 +136,8 @@ class Machine:
         if job.active:
             self.active[job.id] = job
         self._apply(job, progress.review(job, staffed=bool(self.pool.open)))
-        if not job.active and self.active.pop(job.id, None):
+        if not job.active and job.id in self.active:
+            del self.active[job.id]
             job.completed, job.starved_since, job.deadline = self._now, None, math.inf
 
     def _end(self, job: Job, error: QueryError) -> None:
