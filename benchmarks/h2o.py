@@ -30,8 +30,8 @@ _WINDOWS = [
     *_ordered_windows("PARTITION BY id2 "),
 ]
 QUERIES = {f"window {n}": f"SELECT id1, id2, id3, v2, {calls} FROM large" for n, calls in enumerate(_WINDOWS, 1)} | {
-    "window 13": "SELECT id1, id2, id3, v2 FROM (SELECT *, row_number() OVER (PARTITION BY id2 ORDER BY v2 DESC) AS place "
-    "FROM large) AS ranked WHERE place <= 2",
+    "window 13": "SELECT id1, id2, id3, v2 FROM (SELECT *, row_number() OVER (PARTITION BY id2 ORDER BY v2 DESC) "
+    "AS place FROM large) AS ranked WHERE place <= 2",
     "sort by a double": "SELECT id1, id2, id3, v2 FROM large ORDER BY v2",
     "sort by a string and a double": "SELECT id1, name, id3, v2 FROM named ORDER BY name, v2",
 }

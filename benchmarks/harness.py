@@ -34,7 +34,7 @@ class Bench:
     def race(
         self, contenders: Mapping[str, Callable[[], object]], rounds: int | None = None, *, warm: bool = False
     ) -> dict[str, float]:
-        """Each one's median seconds. They take turns, so that noise falls on all alike, after a warm-up unless `warm`."""
+        """Each one's median seconds. They take turns, so noise falls on all alike. `warm` skips the warm-up."""
         for run in () if warm else contenders.values():
             run()
         turns = [{name: self.once(run) for name, run in contenders.items()} for _ in range(rounds or self.rounds)]

@@ -57,9 +57,9 @@ def run(bench: Bench) -> list[Section]:
     ]
     method = (
         "Seconds from Parquet to Arrow in the client, for the h2o window benchmark's 10 million rows. Cutline has two "
-        "executors of one slot and default settings; the others have two threads. Cutline's answers are checked against "
-        "DuckDB's, or for window 8, which takes DuckDB minutes, against DataFusion's. DataFusion's other times are of one "
-        "run. Polars has no RANGE frame over a float.\n\n![The table below, as bars](images/ordered.svg)"
+        "executors of one slot and default settings; the others have two threads. Cutline's answers are checked "
+        "against DuckDB's, or for window 8, which takes DuckDB minutes, against DataFusion's. DataFusion's other times "
+        "are of one run. Polars has no RANGE frame over a float.\n\n![The table below, as bars](images/ordered.svg)"
     )
     rows = [(name, *(f"{times[e]:.2f}" if e in times else "" for e in ENGINES)) for name, times in seconds.items()]
     return [

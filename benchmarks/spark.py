@@ -25,7 +25,7 @@ def run(bench: Bench) -> list[Section]:
                 (name, f"{our_seconds:.2f}", f"over {SPARK_SECONDS}" if answers[0] is None else f"{seconds:.1f}")
             )
     method = (
-        "Seconds for one run of each window and sort above, with Spark as `local[2]` delivering Arrow, and stopped after "
-        f"{SPARK_SECONDS} s. Only its row counts are checked. This runs where `pyspark` is installed."
+        "Seconds for one run of each window and sort above, with Spark as `local[2]` delivering Arrow, and stopped "
+        f"after {SPARK_SECONDS} s. Only its row counts are checked. This runs where `pyspark` is installed."
     )
     return [Section("Spark", method, ("Query", "Cutline", "Spark"), rows)]

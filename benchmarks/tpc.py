@@ -40,8 +40,8 @@ def run(bench: Bench) -> list[Section]:
         ratio = at_most(our_total / duck_total, target)
         rows.append((f"{TITLES[suite]} scale {scale}", f"{our_total:.1f}", f"{duck_total:.1f}", ratio, gaps))
     method = (
-        "Total seconds, with two executors of one slot and default settings against DuckDB on two threads. Every answer "
-        "is checked against DuckDB's. The queries are the Transaction Processing Performance Council's and the data is "
-        "from `tpcgen-cli`. These are not audited TPC results."
+        "Total seconds, with two executors of one slot and default settings against DuckDB on two threads. Every "
+        "answer is checked against DuckDB's. The queries are the Transaction Processing Performance Council's and the "
+        "data is from `tpcgen-cli`. These are not audited TPC results."
     )
     return [Section("TPC-H and TPC-DS: times", method, ("Suite", "Cutline", "DuckDB", "Ratio", "Widest gaps"), rows)]
