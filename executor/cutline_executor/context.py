@@ -16,6 +16,8 @@ from cutline_common.records import Column, empty_relation
 from cutline_common.storage import Storage
 from cutline_common.tasks import Task
 
+_ARROW_TYPES: dict[tuple[str, str], pa.DataType] = {}  # By DuckDB's type and the time zone.
+
 
 @dataclass
 class TaskContext:
@@ -48,4 +50,10 @@ class TaskContext:
             self.phases[name] += time.perf_counter() - sum(self.phases.values()) - started
 
     def arrow_schema(self, columns: tuple[Column, ...]) -> pa.Schema:
-        return self.connection.sql(empty_relation(columns)).to_arrow_table().schema
+        """What DuckDB exports these columns as."""
+        zone = self.task.context.settings.timezone
+        for column in columns:
+            if (column.type, zone) not in _ARROW_TYPES:
+                exported = self.connection.sql(empty_relation((column,))).to_arrow_table()
+                _ARROW_TYPES[column.type, zone] = exported.schema.types[0]
+        return pa.schema((column.name, _ARROW_TYPES[column.type, zone]) for column in columns)

@@ -62,7 +62,7 @@ def _line(node: nodes.Node) -> str:
             return f"Compute {', '.join(computed)}" if computed else ""
         case nodes.Aggregate():
             calls = ", ".join(call.sql for call in node.calls.values())
-            return " ".join(filter(None, ("Aggregate", calls, node.groups and f"by {', '.join(node.groups)}")))
+            return " ".join(filter(None, ("Aggregate", calls, f"by {', '.join(node.groups)}" if node.groups else "")))
         case nodes.Window():
             return f"Window {', '.join(node.calls)}"
         case nodes.Distinct():

@@ -18,8 +18,9 @@ _PARAMETER = re.compile(rf"{QUOTED}|--[^\n]*|/\*.*?\*/|\$(\w*)\$.*?\$\1\$|(?P<ma
 def undivided(
     connection: duckdb.DuckDBPyConnection, sql: str, parameters: Parameters, reason: str, names: Names
 ) -> Graph:
+    _check(connection, sql, parameters)
     text = _with_values(connection, sql, parameters) if parameters else sql
-    relation = connection.sql(text)  # A fault in the query is raised here.
+    relation = connection.sql(text)
     columns = tuple(
         names.typed(str(type_), title) for type_, title in zip(relation.types, relation.columns, strict=True)
     )
@@ -30,9 +31,17 @@ def undivided(
     return Graph(node, (), columns, tuple(relation.columns))
 
 
+def _check(connection: duckdb.DuckDBPyConnection, sql: str, parameters: Parameters) -> None:
+    """Raise any fault in the query itself, pointing into the user's own lines."""
+    try:
+        connection.execute(f"EXPLAIN\n{sql}", parameters)
+    except duckdb.Error as error:
+        message = re.sub(r"(?m)^LINE (\d+):", lambda line: f"LINE {int(line[1]) - 1}:".ljust(len(line[0])), str(error))
+        raise type(error)(message) from None
+
+
 def _with_values(connection: duckdb.DuckDBPyConnection, sql: str, parameters: Parameters) -> str:
     """The query with a typed literal for each parameter."""
-    connection.execute(f"EXPLAIN {sql}", parameters)  # DuckDB says if one is missing.
     values = parameters if isinstance(parameters, Mapping) else {str(n + 1): v for n, v in enumerate(parameters or ())}
     named = {name.lower(): value for name, value in values.items()}
     unnumbered = itertools.count(1)
