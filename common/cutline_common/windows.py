@@ -110,7 +110,7 @@ class Pick(Record, frozen=True):
 
 
 class Delegated(Record, frozen=True):
-    """Any function over a bounded frame, as a whole window expression for DuckDB."""
+    """Any function over frames that lie within the sheet, as a whole window expression for DuckDB."""
 
     name: str
     frame: Frame
@@ -123,8 +123,8 @@ class Merged(Record, frozen=True):
 
     name: str
     frame: Frame
-    partial: str  # Aggregates `reads` to a state that survives Arrow.
-    reads: tuple[str, ...]
+    direct: Delegated  # For the partitions that straddle no cut.
+    partial: str  # Aggregates what `direct` reads to a state that survives Arrow.
     combine: str  # Merges STATE, as it comes from Arrow, OVER PIECE.
     join: str  # Aggregates those combined states, as STATE, in the order of ROW.
     finish: str  # The answer, from a combined STATE.
@@ -161,8 +161,10 @@ def arguments(call: Call) -> tuple[str, ...]:
     match call:
         case Rank():
             return ()
-        case Delegated() | Merged():
+        case Delegated():
             return call.reads
+        case Merged():
+            return call.direct.reads
         case Pick(default=str(default)) if default != call.value:
             return (call.value, default)
         case _:

@@ -19,9 +19,12 @@ from cutline_common.program import Ranged, Reading
 from cutline_common.records import Column
 from cutline_common.tasks import RangeShare
 from cutline_common.windows import (
+    PARTITION,
+    PEERS,
     PIECE,
     ROW,
     STATE,
+    Delegated,
     Distance,
     Exclude,
     Extreme,
@@ -40,6 +43,7 @@ from cutline_executor import windows
 from cutline_executor.producers import Producers
 from cutline_executor.ranges import RangeReader
 from cutline_executor.windows import summary, workspace
+from cutline_scheduler.planner.calls import SortKey
 from tests.executor.exchange import PLENTY, Exchange
 
 VALUE_TYPES = {"whole": "BIGINT", "real": "DOUBLE", "text": "VARCHAR"}
@@ -150,13 +154,29 @@ def random_call(rng, name):
     return Pick(name, frame, value, rng.choice([1, 1, 2, 5]), *flags, rng.choice([None, value])), VALUE_TYPES[value]
 
 
-def joined_text(rng, name):
+def joined_text(rng, name, field):
     """An aggregate that shows the order in which its states were merged."""
     frame = replace(random_frame(rng), **{rng.choice(["start", "end"]): None})
     combine = f"combine_aggr(to_aggregate_state({STATE}, 'string_agg', ['VARCHAR'])) OVER {PIECE}"
     join = f"combine_aggr({STATE} ORDER BY {ROW})"
-    partial = "string_agg(text) EXPORT_STATE"
-    return Merged(name, frame, partial, ("text",), combine, join, f"finalize({STATE})"), "VARCHAR"
+    direct = Delegated(name, frame, f"string_agg(text) OVER ({window_sql(frame, field)})", ("text", "k"))
+    merged = Merged(name, frame, direct, "string_agg(text) EXPORT_STATE", combine, join, f"finalize({STATE})")
+    return merged, "VARCHAR"
+
+
+def window_sql(frame, field):
+    def edge(edge, side):
+        if isinstance(edge, Distance):
+            return f"{edge.sql} {'FOLLOWING' if edge.following else 'PRECEDING'}"
+        if edge is None:
+            return f"UNBOUNDED {side}"
+        return f"{abs(edge.count)} {'FOLLOWING' if edge.count > 0 else 'PRECEDING'}" if edge.count else "CURRENT ROW"
+
+    bounded = frame.start or frame.end
+    unit = "RANGE" if isinstance(bounded, Distance) else "GROUPS" if bounded and bounded.groups else "ROWS"
+    order = SortKey("k", field).sql if unit == "RANGE" else PEERS if frame.needs_peers else ROW
+    edges = f"{edge(frame.start, 'PRECEDING')} AND {edge(frame.end, 'FOLLOWING')}"
+    return f"PARTITION BY {PARTITION} ORDER BY {order} {unit} BETWEEN {edges} EXCLUDE {frame.exclude}"
 
 
 def random_rows(rng):
@@ -198,6 +218,7 @@ def cut_before(row, rows, keys, per_producer, split_ties):
 
 def run_range(exchange, share, operator, columns, summaries=None, memory=PLENTY):
     context = exchange.consumer(Reading.RANGE, share, operator=operator, memory=memory)
+    context.temp_dir = exchange.folder / "made when it is needed"
     (input,) = context.task.context.stage.inputs
     reader = RangeReader(input.source, share, Producers(0, context, exchange.stores[0], exchange.client), context)
     return list(windows.run(replace(input, columns=columns), reader, lambda _: summaries, context)), context
@@ -225,7 +246,8 @@ def test_every_frame_agrees_with_brute_force_wherever_the_cuts_fall(exchange, mo
     monkeypatch.setattr(summary, "GLANCE_ROWS", rng.choice([1, 1000]))
     rows, keys, split_ties = random_rows(rng), rng.choice([("k",), ("p", "k")]), rng.random() < 0.4
     ordering = tuple(SortField(rng.random() < 0.5, rng.random() < 0.5) for _ in keys)
-    typed_calls = [random_call(rng, f"w{index}") for index in range(rng.choice([3, 30]))] + [joined_text(rng, "joined")]
+    typed_calls = [random_call(rng, f"w{index}") for index in range(rng.choice([3, 30]))]
+    typed_calls.append(joined_text(rng, "joined", ordering[-1]))
     typed_calls = [(call, type_) for call, type_ in typed_calls if not (split_ties and needs_peers(call))]
 
     per_producer = rng.choice([7, 30])

@@ -50,9 +50,9 @@ def run(
             for call in spec.calls
             if call.name in results
         }
-    for block in sheet.blocks():
+    for block, rows in sheet.blocks():
         with context.phase("window"):
-            arrays = [evaluators[name](block) if name in evaluators else block.batch[name] for name in schema.names]
+            arrays = [evaluators[name](block) if name in evaluators else rows[name] for name in schema.names]
             batch = conform(pa.RecordBatch.from_arrays(arrays, schema.names), schema)
         yield batch
 

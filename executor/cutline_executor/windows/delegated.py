@@ -9,19 +9,12 @@ from cutline_executor.kernels.buffers import wrap
 from cutline_executor.kernels.frames import enclosing
 from cutline_executor.windows.frames import Carry, Evaluator, Frames
 from cutline_executor.windows.relations import query
-from cutline_executor.windows.sheet import Sheet
-from cutline_executor.windows.workspace import Workspace
+from cutline_executor.windows.sheet import Block, Sheet
+from cutline_executor.windows.workspace import Workspace, blocks
 
 
 def evaluator(call: Delegated, sheet: Sheet) -> Evaluator:
-    span = sheet.span(call.frame)
-    columns = _arguments(call, sheet, span)
-    columns[Column(PARTITION, "")] = _group_numbers(sheet.partitions, span, sheet.workspace)
-    if call.frame.needs_peers:
-        columns[Column(PEERS, "")] = _group_numbers(sheet.peers, span, sheet.workspace)
-    own = f"{ROW} >= {sheet.own.start} AND {ROW} < {sheet.own.stop}"
-    select = f"SELECT answer FROM (SELECT {ROW}, {call.sql} AS answer FROM sheet) WHERE {own} ORDER BY {ROW}"
-    return _by_block(query(sheet.workspace, select, columns), sheet)
+    return _by_block(_direct(call, sheet, sheet.own, sheet.span(call.frame)), sheet)
 
 
 def summarise(call: Merged, columns: dict[Column, pa.Array], workspace: Workspace) -> pa.Array:
@@ -29,38 +22,66 @@ def summarise(call: Merged, columns: dict[Column, pa.Array], workspace: Workspac
 
 
 def merging_evaluator(call: Merged, sheet: Sheet, carry: Carry) -> Evaluator:
-    """Each row becomes a state, between the carried ones. Below them go rows that only ask, one for each piece of
-    each frame, so that any piece is some number of rows PRECEDING and DuckDB's segment tree does the merging."""
-    frames, workspace = Frames(sheet, call.frame, carry), sheet.workspace
-    select = f"SELECT {call.partial} FROM sheet GROUP BY {ROW} ORDER BY {ROW}"
-    states = query(workspace, select, _arguments(call, sheet, frames.span)).column(0)
-    states = pa.chunked_array([*carry.before, *states.chunks, *carry.after], states.type)
+    """Only the partitions that straddle a cut pay for merging."""
+    if sheet.head_stop > sheet.tail_start:
+        return _by_block(_merged(call, sheet, sheet.own, carry), sheet)
+    head, tail = slice(sheet.own.start, sheet.head_stop), slice(sheet.tail_start, sheet.own.stop)
+    inner = slice(head.stop, tail.start)
+    answers = _merged(call, sheet, head, Carry(before=carry.before))
+    answers += _direct(call.direct, sheet, inner, inner)
+    return _by_block(answers + _merged(call, sheet, tail, Carry(after=carry.after)), sheet)
 
-    pieces = frames.piece_count
-    asks = (sheet.own.stop - sheet.own.start) * pieces
-    rows = len(states) + asks
-    edges = workspace.empty(2 * rows, np.int64).reshape(2, rows)
-    edges[:, : len(states)] = 0
-    for block in sheet.blocks():
-        first = len(states) + (block.rows.start - sheet.own.start) * pieces
-        for index, piece in enumerate(frames.pieces(block)):
-            edges[:, first + index : first + block.size * pieces : pieces] = piece
+
+def _direct(call: Delegated, sheet: Sheet, rows: slice, span: slice) -> list[pa.Array]:
+    """The answers for `rows`, whose frames lie within `span`."""
+    if rows.start == rows.stop:
+        return []
+    columns = _arguments(call, sheet, span)
+    columns[Column(PARTITION, "")] = _group_numbers(sheet.partitions, span, sheet.workspace)
+    if call.frame.needs_peers:
+        columns[Column(PEERS, "")] = _group_numbers(sheet.peers, span, sheet.workspace)
+    wanted = f"{ROW} >= {rows.start} AND {ROW} < {rows.stop}"
+    select = f"SELECT answer FROM (SELECT {ROW}, {call.sql} AS answer FROM sheet) WHERE {wanted} ORDER BY {ROW}"
+    return query(sheet.workspace, select, columns).column(0).chunks
+
+
+def _merged(call: Merged, sheet: Sheet, rows: slice, carry: Carry) -> list[pa.Array]:
+    """The answers for the own rows of one partition.
+
+    Each row becomes a state, between the carried ones. Below them go rows that only ask, one for each piece of
+    each frame, so that any piece is some number of rows PRECEDING and DuckDB's segment tree does the merging.
+    """
+    if rows.start == rows.stop:
+        return []
+    frames, workspace = Frames(sheet, call.frame, carry, rows), sheet.workspace
+    select = f"SELECT {call.partial} FROM sheet GROUP BY {ROW} ORDER BY {ROW}"
+    own_states = query(workspace, select, _arguments(call.direct, sheet, frames.span)).column(0)
+    states = [*carry.before, *own_states.chunks, *carry.after]
+
+    first_ask, pieces = sum(map(len, states)), frames.piece_count
+    total = first_ask + (rows.stop - rows.start) * pieces
+    edges = workspace.empty(2 * total, np.int64).reshape(2, total)
+    edges[:, :first_ask] = 0
+    for block in blocks(rows.start, rows.stop):
+        first, stop = (first_ask + (row - rows.start) * pieces for row in (block.start, block.stop))
+        for index, piece in enumerate(frames.pieces(Block(sheet, block))):
+            edges[:, first + index : stop : pieces] = piece
     columns = {
-        Column(STATE, ""): pa.chunked_array([*states.chunks, pa.nulls(asks, states.type)]),
-        Column(ROW, ""): _row_numbers(slice(0, rows), workspace),
+        Column(STATE, ""): pa.chunked_array([*states, pa.nulls(total - first_ask, own_states.type)]),
+        Column(ROW, ""): _row_numbers(slice(0, total), workspace),
         Column("piece_start", ""): wrap(edges[0]),
         Column("piece_stop", ""): wrap(edges[1]),
     }
     frame = f"ROWS BETWEEN {ROW} - piece_start PRECEDING AND {ROW} - piece_stop + 1 PRECEDING"
     merged = f"SELECT {ROW}, {call.combine} AS {STATE} FROM sheet WINDOW {PIECE} AS (ORDER BY {ROW} {frame})"
-    merged = f"FROM ({merged}) WHERE {ROW} >= {len(states)}"
+    merged = f"FROM ({merged}) WHERE {ROW} >= {first_ask}"
     if pieces > 1:
-        joined = f"SELECT ({ROW} - {len(states)}) // {pieces} AS asker, {call.join} AS joined {merged} GROUP BY asker"
+        joined = f"SELECT ({ROW} - {first_ask}) // {pieces} AS asker, {call.join} AS joined {merged} GROUP BY asker"
         merged = f"FROM ({joined}) AS frames({ROW}, {STATE})"
-    return _by_block(query(workspace, f"SELECT {call.finish} {merged} ORDER BY {ROW}", columns), sheet)
+    return query(workspace, f"SELECT {call.finish} {merged} ORDER BY {ROW}", columns).column(0).chunks
 
 
-def _arguments(call: Delegated | Merged, sheet: Sheet, span: slice) -> dict[Column, pa.Array]:
+def _arguments(call: Delegated, sheet: Sheet, span: slice) -> dict[Column, pa.Array]:
     columns = {sheet.columns[name]: sheet[name][span] for name in call.reads}
     return columns | {Column(ROW, ""): _row_numbers(span, sheet.workspace)}
 
@@ -77,5 +98,6 @@ def _group_numbers(offsets: np.ndarray, span: slice, workspace: Workspace) -> pa
     return wrap(workspace.fill(span.stop - span.start, np.int64, numbers))
 
 
-def _by_block(answers: pa.Table, sheet: Sheet) -> Evaluator:
-    return lambda block: answers.column(0).slice(block.rows.start - sheet.own.start, block.size).combine_chunks()
+def _by_block(chunks: list[pa.Array], sheet: Sheet) -> Evaluator:
+    answers = pa.chunked_array(chunks)
+    return lambda block: answers.slice(block.rows.start - sheet.own.start, block.size).combine_chunks()

@@ -26,9 +26,10 @@ class Carry:
 class Frames:
     """Frames as positions in the carry before, then the frame's span of the sheet, then the carry after."""
 
-    def __init__(self, sheet: Sheet, frame: Frame, carry: Carry | None = None) -> None:
+    def __init__(self, sheet: Sheet, frame: Frame, carry: Carry | None = None, rows: slice | None = None) -> None:
+        """`rows`, if given, are the own rows of one partition, and the others are left out."""
         self._sheet, self._frame, self._carry = sheet, frame, carry or Carry()
-        self.span = sheet.span(frame)
+        self.span = sheet.span(frame, rows)
         self.piece_count = PIECES[frame.exclude]
         self._before, self._after = sum(map(len, self._carry.before)), sum(map(len, self._carry.after))
 

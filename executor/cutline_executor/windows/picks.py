@@ -36,7 +36,7 @@ def evaluator(call: Pick, sheet: Sheet, carry: Carry) -> Evaluator:
         picked = values.take(numbers.build(places, pa.int64(), found))
         if call.default is None or found.all():
             return picked
-        either = pa.concat_arrays([picked, retype(block.batch[call.default], picked.type)])
+        either = pa.concat_arrays([picked, retype(sheet[call.default][block.rows], picked.type)])
         return either.take(numbers.build(np.arange(block.size) + block.size * ~found, pa.int64()))
 
     return evaluate

@@ -69,16 +69,19 @@ class Sheet:
             self._arrays[name] = self.workspace.concat([batch.column(name) for batch in self._batches])
         return self._arrays[name]
 
-    def span(self, frame: Frame) -> slice:
-        """The own rows and the halos of this frame alone."""
-        before, after = (border.reach(frame).rows if border else 0 for border in (self.lower, self.upper))
-        return slice(self.own.start - before, self.own.stop + after)
+    def span(self, frame: Frame, rows: slice | None = None) -> slice:
+        """The own rows, or these of them, and the halos of this frame alone."""
+        rows = rows or self.own
+        before = self.lower.reach(frame).rows if self.lower and rows.start == self.own.start else 0
+        after = self.upper.reach(frame).rows if self.upper and rows.stop == self.own.stop else 0
+        return slice(rows.start - before, rows.stop + after)
 
-    def blocks(self) -> Iterator["Block"]:
+    def blocks(self) -> Iterator[tuple["Block", pa.RecordBatch]]:
+        """The own rows, with all their columns."""
         start = self.own.start
         for batch in self._own:
             for rows in blocks(0, len(batch)):
-                yield Block(self, batch[rows], slice(start + rows.start, start + rows.stop))
+                yield Block(self, slice(start + rows.start, start + rows.stop)), batch[rows]
             start += len(batch)
 
     @cached_property
@@ -103,8 +106,8 @@ class Sheet:
 class Block:
     """Some own rows. What is worked out about them serves every call. Positions count from the top of the sheet."""
 
-    def __init__(self, sheet: Sheet, batch: pa.RecordBatch, rows: slice) -> None:
-        self.sheet, self.batch, self.rows = sheet, batch, rows
+    def __init__(self, sheet: Sheet, rows: slice) -> None:
+        self.sheet, self.rows = sheet, rows
         self.size = rows.stop - rows.start
         # Those of the block's rows whose partition straddles the lower cut, and the upper.
         self.head = slice(0, max(0, sheet.head_stop - rows.start))

@@ -4,6 +4,7 @@ import mmap
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -34,12 +35,18 @@ class Workspace:
             self._room -= size
             return allocate(count, dtype)
         self.context.bytes_spilled += size
-        with tempfile.TemporaryFile(dir=self.context.temp_dir) as file:
+        with self._file() as file:
             # Written and not left sparse: a full disk is then an error here, and not a signal later.
             for start in range(0, size, 1 << 20):
                 file.write(bytes(min(1 << 20, size - start)))
             file.flush()
             return np.frombuffer(mmap.mmap(file.fileno(), size), dtype)
+
+    def _file(self) -> BinaryIO:
+        """One with no name, whose space is freed with its last mapping."""
+        if self.context.temp_dir:
+            self.context.temp_dir.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=self.context.temp_dir)
 
     def fill(self, count: int, dtype: DTypeLike, compute: Callable[[slice], np.ndarray]) -> np.ndarray:
         out = self.empty(count, dtype)
@@ -59,7 +66,7 @@ class Workspace:
         return out
 
     def collect(self, batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
-        kept = []
+        kept: list[pa.RecordBatch] = []
         pending = (batch for batch in batches if batch.num_rows)
         for batch in pending:
             size = batch.get_total_buffer_size()
@@ -72,7 +79,7 @@ class Workspace:
     def _spill(self, batches: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
         """A stream for each batch, since one may have the large form of another's types."""
         starts = []
-        with tempfile.TemporaryFile(dir=self.context.temp_dir) as file:
+        with self._file() as file:
             for batch in batches:
                 self.context.check_cancelled()
                 starts.append(file.tell())

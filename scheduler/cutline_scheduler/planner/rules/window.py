@@ -8,6 +8,7 @@
 """
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from cutline_common import windows
 from cutline_common.program import Reading
@@ -67,7 +68,7 @@ class _Plan:
         self.serial: Calls = {}
         self.reason = ""
 
-    async def choose(self, calls: Calls) -> None:
+    async def choose(self, calls: Mapping[str, WindowCall]) -> None:
         whole: defaultdict[Partition, Calls] = defaultdict(dict)
         for name, window in calls.items():
             if covers_partition(window):

@@ -61,8 +61,8 @@ class Translator:
                 window = replace(window, order=(replace(key, column=self._column(f"CAST({key.column} AS {type_})")),))
         frame = frame_of(window, self._placer)
         if not (translated := self._kernel(name, call, frame)):
-            bounded = frame.start is not None and frame.end is not None
-            translated = self._delegated(name, window, frame) if bounded else self._merged(name, call, frame)
+            direct = self._delegated(name, window, frame)
+            translated = direct if frame.start and frame.end else self._merged(call, direct)
         return _distinct_order(window), translated
 
     def whole(self, name: str, call: Call) -> windows.Call | None:
@@ -98,8 +98,8 @@ class Translator:
             return None
         type_ = self._names.type_of(arguments[0]) if arguments else "BOOLEAN"
         if function in _GREATEST:
-            value = self._filtered(call) if routable(type_) and not self._names.collation(arguments[0]) else None
-            return Extreme(name, frame, _GREATEST[function], value) if value else None
+            comparable = routable(type_) and not self._names.collation(arguments[0])
+            return Extreme(name, frame, _GREATEST[function], self._filtered(call)) if comparable else None
         summable = type_ in ("BOOLEAN", "DOUBLE") or (EXACT.fullmatch(type_) and type_ != "UBIGINT")
         if call.distinct or not (summable or _TOTALS[function] == "count"):
             return None
@@ -112,20 +112,21 @@ class Translator:
 
     def _delegated(self, name: str, window: WindowCall, frame: windows.Frame) -> Delegated:
         """Rows are ordered by their numbers where that will do, so that every task breaks ties alike."""
-        reads = window.call.columns
+        reads = window.call.columns or {self._column("true")}  # Rows need a column to be counted by.
         if measures_distance(window):
             order, reads = window.order[0].sql, reads | {window.order[0].column}
+        elif not window.order and window.frame.unit != "ROWS":
+            order = PARTITION  # All its rows are peers.
         else:
             order = PEERS if frame.needs_peers else ROW
         sql = f"{window.call.sql} OVER (PARTITION BY {PARTITION} ORDER BY {order} {window.frame.sql})"
         return Delegated(name, frame, self._carried(self._restored(sql, reads), name), tuple(sorted(reads)))
 
-    def _merged(self, name: str, call: Call, frame: windows.Frame) -> Merged:
+    def _merged(self, call: Call, direct: Delegated) -> Merged:
         merge = None if call.function in _QUANTILES else merge_of(call, self._names)
         if merge is None:
             kind = "with DISTINCT " if call.distinct else "with its own ORDER BY " if call.order else ""
             raise Declined(f"{kind}it has no small state to carry through an unbounded frame")
-        reads = call.columns or {self._column("true")}
         partial, state = self._restored(merge.partial.sql, call.columns), STATE
         if merge.is_plain:
             partial = self._carried(partial, merge.partial_name)
@@ -142,9 +143,8 @@ class Translator:
         if merge.combine.function == "list":  # Lists of lists are flattened at each step, to be lists again.
             closed, finish = "flatten({})", STATE
         over = closed.format(f"{combine} OVER {PIECE}")
-        return Merged(
-            name, frame, partial, tuple(sorted(reads)), over, closed.format(again.sql), self._carried(finish, name)
-        )
+        join, finish = closed.format(again.sql), self._carried(finish, direct.name)
+        return Merged(direct.name, direct.frame, direct, partial, over, join, finish)
 
     def _restored(self, sql: str, columns: set[str]) -> str:
         """The expression over columns that have come through an exchange."""
