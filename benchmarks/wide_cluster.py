@@ -98,7 +98,6 @@ class Simulation:
 
 
 async def measure(table: Path, executors: int, producers: int, consumers: int) -> list[object]:
-    # The simulated executors send no heartbeats: those are 500 small messages a second at the default timeout.
     with LocalCluster(0, scheduler_options={"executor_timeout": 3600}) as cluster, cluster.connect() as db:
         simulation, registered = Simulation(cluster), asyncio.Barrier(executors + 1)
         scheduler = psutil.Process(cluster.scheduler.pid)
@@ -141,7 +140,8 @@ def run(bench: Bench) -> list[Section]:
     method = (
         f"**Simulated.** A real scheduler, logging every task, runs an ORDER BY on {executors:,} simulated executors. "
         f"Each has its own gRPC connection and answers at once, with a real sketch of {KEYS_PER_TASK:,} doubles. They "
-        "run in one process on the same machine. The third column is the time from the last producer's report to the "
+        "run in one process on the same machine, and send no heartbeats. "
+        " The third column is the time from the last producer's report to the "
         "first consumer's launch. Four times the consumers should change neither the memory nor the size of a message."
     )
     header = [

@@ -13,6 +13,7 @@ from cutline_common.reports import Run, TaskReport, Written
 from cutline_common.tasks import Part, StageContext, TaskId
 
 CHUNK_BYTES = 1 << 20
+COMPRESS_BYTES = 1 << 14  # A wide stage's context is mostly the same addresses over and over.
 # An error may quote a whole row or query, and has to fit in a gRPC status on its way to the client.
 ERROR_CHARACTERS = 4000
 
@@ -58,11 +59,14 @@ def decode_id(id: pb.TaskId) -> TaskId:
 
 def encode_context(context: StageContext) -> pb.StageContext:
     data = msgspec.msgpack.encode(context)
+    if len(data) < COMPRESS_BYTES:
+        return pb.StageContext(packed=data)
     return pb.StageContext(packed=pa.compress(data, "zstd", asbytes=True), unpacked_size=len(data))
 
 
 def decode_context(context: pb.StageContext) -> StageContext:
-    return _context_decoder.decode(pa.decompress(context.packed, context.unpacked_size, "zstd", asbytes=True))
+    size = context.unpacked_size
+    return _context_decoder.decode(pa.decompress(context.packed, size, "zstd") if size else context.packed)
 
 
 def encode_part(part: Part) -> bytes:

@@ -371,7 +371,7 @@ Global___TaskId: _TypeAlias = TaskId  # noqa: Y015
 
 @_typing.final
 class StageContext(_message.Message):
-    """What a stage's tasks share: tasks.StageContext as MessagePack, in Zstandard."""
+    """What a stage's tasks share: tasks.StageContext as MessagePack."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -379,6 +379,7 @@ class StageContext(_message.Message):
     UNPACKED_SIZE_FIELD_NUMBER: _builtins.int
     packed: _builtins.bytes
     unpacked_size: _builtins.int
+    """If not 0, it is compressed with Zstandard."""
     def __init__(
         self,
         *,

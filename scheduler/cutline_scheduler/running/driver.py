@@ -12,6 +12,7 @@ from cutline_common.proto import cluster_pb2 as pb
 from cutline_scheduler.jobs import commands, events
 from cutline_scheduler.jobs.machine import Machine
 from cutline_scheduler.options import SchedulerOptions
+from cutline_scheduler.running.durations import Durations
 from cutline_scheduler.running.link import Link
 
 TICK_SECONDS = 0.1
@@ -35,6 +36,7 @@ class Driver:
         self.links: dict[int, Link] = {}
         self.followers: dict[str, Follower] = {}
         self.totals: Counter[str] = Counter()
+        self.durations = Durations()
         self._loop = asyncio.get_running_loop()
         self._events: deque[events.Event] = deque()
         self._telling = False

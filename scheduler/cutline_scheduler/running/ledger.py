@@ -8,7 +8,7 @@ from typing import Any
 from cutline_common.cluster_wire import encode_context
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.key_rows import decode_rows, plain
-from cutline_common.program import Hashed, Plain, Ranged, Reading, Shuffle
+from cutline_common.program import Hashed, Plain, Reading, Shuffle
 from cutline_common.proto import cluster_pb2 as pb
 from cutline_common.reports import Run
 from cutline_common.settings import Settings
@@ -137,7 +137,9 @@ class Ledger:
                 "id": id,
                 "inputs": planned_inputs(entry.planned),
                 **entry.summary(),
-                "distribution": entry.exchange.distribution() if isinstance(entry.planned.stage.output, Ranged) else [],
+                "distribution": entry.exchange.distribution(),
+                "nulls": entry.exchange.nulls,
+                "nulls_first": entry.exchange.nulls_first,
                 "task_count": len(entry.parts),
                 "tasks": [entry.tasks[task] for task in sorted(entry.tasks)],
             }

@@ -141,6 +141,7 @@ class Lifecycle:
     def _log_end(self, job: LiveJob) -> None:
         status = job.status()
         self._driver.totals[f"job_{status.state}"] += 1
+        self._driver.durations.add(status.seconds)
         fields = {"job_id": job.id, "state": status.state.value, "seconds": round(status.seconds, 6)}
         outcome = {"error": status.error} if status.error else {"tasks": status.tasks, "rows": status.rows}
         self._driver.log(Log("info", "job_finished", fields | outcome))

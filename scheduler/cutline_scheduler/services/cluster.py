@@ -1,6 +1,7 @@
 """The Cluster service: each executor's stream, as events for the machine."""
 
 import asyncio
+import ipaddress
 import itertools
 from urllib.parse import unquote
 
@@ -20,6 +21,7 @@ from cutline_scheduler.running.link import Link
 HEARTBEATS_PER_TIMEOUT = 5
 # Between Welcome and Ready an executor looks at the data, which may be in a slow object store.
 REGISTRATION_SECONDS = 120
+LOOPBACK_HOSTS = ("127.0.0.1", "::1", "localhost")
 
 Context = grpc.aio.ServicerContext
 
@@ -78,6 +80,9 @@ class ClusterService(cluster_pb2_grpc.ClusterServicer):
             await context.abort(grpc.StatusCode.ALREADY_EXISTS, f"Another executor is registered at {address}")
         log.info("executor_registered", executor=name, address=address, slots=hello.slots, memory=hello.memory)
         _log_problems(name, problems)
+        if hello.host in LOOPBACK_HOSTS and not ipaddress.ip_address(seen_host).is_loopback:
+            advice = "Other machines cannot fetch from it. Give it --listen 0.0.0.0:PORT"
+            log.warning("executor_on_loopback", executor=name, peer=seen_host, advice=advice)
         return events.Joined(next(self._numbers), name, address, hello.slots, hello.memory, problems)
 
     def _problem_with(self, hello: pb.Register) -> str | None:

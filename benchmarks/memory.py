@@ -1,0 +1,82 @@
+"""A running sum over far more rows than the executors' memory holds."""
+
+import math
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from benchmarks.harness import Bench, Section, at_most
+from cutline.cluster import LocalCluster
+from cutline.large_table import write_large
+from cutline_common.quoting import literal
+
+MEMORY_MB = 500
+ALLOWANCE_MB = 350
+QUERY = "SELECT *, sum(v2) OVER (ORDER BY id3 ROWS UNBOUNDED PRECEDING) AS running FROM {}"
+
+
+def private_bytes(process: psutil.Process) -> int:
+    memory = process.memory_info()
+    return memory.rss - memory.shared
+
+
+@contextmanager
+def peak_memory(pids: list[int]) -> Iterator[list[int]]:
+    processes, peaks, over = list(map(psutil.Process, pids)), [0] * len(pids), threading.Event()
+
+    def sample() -> None:
+        while not over.wait(0.01):
+            peaks[:] = map(max, peaks, map(private_bytes, processes))
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        yield peaks
+    finally:
+        over.set()
+        sampler.join()
+
+
+def running_sum(cluster: LocalCluster, path: Path, rows: int) -> None:
+    """id3 is a permutation of 1..rows, so each v2 is in rows + 1 - id3 of the sums. That checks their total."""
+    count, total, expected = 0, 0.0, 0.0
+    with cluster.connect() as db:
+        for batch in db.sql(QUERY.format(literal(str(path)))).batches():
+            count += len(batch)
+            total += batch["running"].to_numpy().sum()
+            expected += np.sum(batch["v2"].to_numpy() * (rows + 1 - batch["id3"].to_numpy()))
+    assert count == rows and math.isclose(total, expected, rel_tol=1e-9), (count, total, expected)
+
+
+def run(bench: Bench) -> list[Section]:
+    sizes = (200_000, 2_000_000) if bench.quick else (10_000_000, 100_000_000)
+    seconds, peaks = [], []
+    with LocalCluster(2, 1, memory=f"{MEMORY_MB}MB") as cluster:
+        for rows in sizes:
+            path = bench.data / f"large-{rows}.parquet"
+            if not path.exists():
+                write_large(unfinished := path.with_suffix(".unfinished"), rows)
+                unfinished.rename(path)
+            with peak_memory([node.pid for node in cluster.executors]) as peak:
+                if not seconds:
+                    running_sum(cluster, path, rows)  # Loads the kernels.
+                started = time.perf_counter()
+                running_sum(cluster, path, rows)
+                seconds.append(time.perf_counter() - started)
+            peaks.append(at_most(max(peak) / 1e6, MEMORY_MB + ALLOWANCE_MB, " MB"))
+    method = (
+        f"A running sum over four 8-byte columns, on two executors with `--memory {MEMORY_MB}MB`, streamed to the "
+        "client and checked there. Private memory is the resident size less mapped files, sampled every 10 ms."
+    )
+    ratios = ["", at_most(seconds[1] / seconds[0], 13)]
+    lines = [
+        [f"{rows:,}", f"{took:.1f} s", *rest] for rows, took, *rest in zip(sizes, seconds, ratios, peaks, strict=True)
+    ]
+    return [
+        Section("Memory", method, ["Rows", "Time", "Against the first", "Most private memory of an executor"], lines)
+    ]
