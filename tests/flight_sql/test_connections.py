@@ -11,9 +11,9 @@ from cutline_common.access import Access
 from cutline_common.storage import Storage
 from cutline_scheduler.flight_sql.connections import Connections, Refused
 from cutline_scheduler.options import SchedulerOptions
-from cutline_scheduler.sessions import Sessions
+from cutline_scheduler.sessions import Sessions, UnknownSession
 from cutline_scheduler.state import State
-from tests.flight_sql.clients import adbc
+from tests.flight_sql.clients import RawClient, adbc
 
 NULLS = "SELECT list(x ORDER BY x) FROM (VALUES (1), (NULL)) t(x)"
 
@@ -66,6 +66,17 @@ def test_a_cookie_keeps_a_session_until_it_is_closed(cluster, raw):
         raw.query("SELECT 1")
 
 
+def test_a_driver_whose_session_is_gone_is_told_so_and_can_close(cluster, raw):
+    _, bearer = raw.client.authenticate_basic_token("", cluster.token)
+    options = {"adbc.flight.sql.authorization_header": bearer.decode()}
+    with adbc(cluster, **options) as connection, connection.cursor() as cursor:
+        cursor.execute("SET partitions = 3")
+        RawClient(raw.client, bearer.split()[1].decode()).act("CloseSession")
+        for sql in ("SELECT 1", "SELECT 2"):
+            with pytest.raises(Error, match="Connect again"):
+                cursor.execute(sql)
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -107,8 +118,12 @@ def test_a_session_outlasts_expiry_and_a_crowd_that_keeps_no_pass():
         async with connections.admit(own.headers).session() as session:
             await session.execute("SET partitions = 5; CREATE TEMP VIEW own AS SELECT 7")
         sessions.drop(session.id)
-        for _ in range(5000):
-            connections.admit([])
+        async with forgetful.session() as busy:
+            for _ in range(5000):
+                connections.admit([])
+            await busy.execute("SET partitions = 2")
+        with pytest.raises(UnknownSession):
+            sessions.get(busy.id)
         async with connections.admit(own.headers).session() as rebuilt:
             assert rebuilt is not session
             assert rebuilt.script == session.script

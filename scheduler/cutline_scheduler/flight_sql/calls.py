@@ -1,6 +1,6 @@
 """Puts the service on the gRPC server: every call is admitted, then read, and its failure is given a status."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -10,12 +10,15 @@ from google.protobuf.message import DecodeError, Message
 
 from cutline_common import statuses
 from cutline_common.errors import QueryError
-from cutline_scheduler.flight_sql.connections import Connection, Connections, Refused
+from cutline_common.proto import flight_sql_pb2 as pb
+from cutline_scheduler.flight_sql.connections import Connection, Connections, Ended, Refused
 from cutline_scheduler.flight_sql.wire import Unsupported
 
 M = TypeVar("M", bound=Message)
+Context = grpc.aio.ServicerContext
 
 SERVICE = "arrow.flight.protocol.FlightService"
+CLOSED = pb.Ending(status=pb.Ending.ENDED).SerializeToString()
 
 log = structlog.get_logger()
 
@@ -24,7 +27,7 @@ log = structlog.get_logger()
 class Call:
     connection: Connection
     requests: AsyncIterator[bytes]
-    context: grpc.aio.ServicerContext
+    context: Context
 
     async def request(self, kind: type[M]) -> M:
         return kind.FromString(await anext(self.requests, b""))
@@ -37,15 +40,25 @@ class Call:
 Method = Callable[[Call], Awaitable[None]]
 
 
-def register(server: grpc.aio.Server, connections: Connections, methods: dict[str, Method]) -> None:
+def register(server: grpc.aio.Server, connections: Connections, methods: Mapping[str, Method]) -> None:
     """On the wire every method is a pair of streams. Treating them so lets the token be checked before any is read."""
 
+    async def serve(name: str, method: Method, requests: AsyncIterator[bytes], context: Context) -> None:
+        try:
+            connection = connections.admit(context.invocation_metadata() or ())
+        except Ended:
+            # What is gone is as good as closed. A driver whose close fails reports that from then on, not the cause.
+            action = pb.Action.FromString(await anext(requests, b"")).type if name == "DoAction" else ""
+            if action not in ("ClosePreparedStatement", "CloseSession"):
+                raise
+            return await context.write(pb.Result(body=CLOSED).SerializeToString())
+        await context.send_initial_metadata(connection.headers)
+        await method(Call(connection, requests, context))
+
     def handler(name: str, method: Method) -> Any:
-        async def answer(requests: AsyncIterator[bytes], context: grpc.aio.ServicerContext) -> None:
+        async def answer(requests: AsyncIterator[bytes], context: Context) -> None:
             try:
-                connection = connections.admit(context.invocation_metadata() or ())
-                await context.send_initial_metadata(connection.headers)
-                return await method(Call(connection, aiter(requests), context))
+                return await serve(name, method, aiter(requests), context)
             except Exception as error:
                 if context.cancelled():
                     return

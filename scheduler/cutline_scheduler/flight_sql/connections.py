@@ -28,6 +28,11 @@ class Refused(CutlineError):
     pass
 
 
+class Ended(Refused):
+    def __init__(self) -> None:
+        super().__init__("This connection's session has ended, or the scheduler has restarted. Connect again.")
+
+
 class Connection:
     def __init__(self, sessions: Sessions) -> None:
         self.name = f"cutline-pass-{secrets.token_hex(16)}"
@@ -35,6 +40,8 @@ class Connection:
         self._session_id = ""
         self._script: tuple[str, ...] = ()
         self._opening = asyncio.Lock()
+        self._users = 0
+        self._closed = False
 
     @property
     def headers(self) -> tuple[tuple[str, str], ...]:
@@ -47,17 +54,32 @@ class Connection:
             try:
                 session = self._sessions.get(self._session_id)
             except UnknownSession:
-                session = await self._sessions.open()
-                for sql in self._script:
-                    await session.execute(sql)
-                self._session_id = session.id
+                session = await self._reopen()
+        self._users += 1
         try:
             yield session
         finally:
+            self._users -= 1
             self._script = session.script
+            if self._closed:
+                self.close()
 
     def close(self) -> None:
-        self._sessions.drop(self._session_id)
+        """A statement that is under way may finish."""
+        self._closed = True
+        if not self._users:
+            self._sessions.drop(self._session_id)
+
+    async def _reopen(self) -> Session:
+        session = await self._sessions.open()
+        try:
+            for sql in self._script:
+                await session.execute(sql)
+        except BaseException:
+            self._sessions.drop(session.id)
+            raise
+        self._session_id = session.id
+        return session
 
 
 class Connections:
@@ -71,7 +93,7 @@ class Connections:
         shown = [(key, str(value)) for key, value in metadata if key in (HEADER, "cookie")]
         if name := next((found[1] for _, value in shown if (found := _PASS.search(value))), None):
             if not (connection := self._take(name)):
-                raise Refused("This connection's session has ended, or the scheduler has restarted. Connect again.")
+                raise Ended
             return _keep(connection, self._regulars, limits.CONNECTIONS)
         if not self._access.admits(_as_bearer(dict(shown).get(HEADER, ""))):
             raise Refused("The token is missing or wrong. Give it as a bearer token, or as any user's password.")

@@ -196,7 +196,7 @@ class FlightSql:
         for handle in [handle for handle, each in self._prepared.items() if each.connection is connection]:
             del self._prepared[handle]
         self._connections.close(connection)
-        return pb.Ending(status=pb.Ending.ENDED).SerializeToString()
+        return calls.CLOSED
 
     async def _get_options(self, _: bytes, connection: Connection) -> bytes:
         async with connection.session() as session:

@@ -83,6 +83,15 @@ class Exchange:
     def size(self) -> int:
         return sum(size for _, size in self._written.values())
 
+    @property
+    def nulls(self) -> int:
+        """Rows whose key, of one column, is NULL. The distribution leaves them out."""
+        return sum(sketch.nulls for sketch in self._sketches.values())
+
+    @property
+    def nulls_first(self) -> bool:
+        return self._ordering[0].nulls_first
+
     def producer_sizes(self) -> list[int]:
         return [self._written[task][1] for task in range(len(self._written))]
 
@@ -101,7 +110,8 @@ class Exchange:
         """The key at every percentile of the values so far, in the key's order."""
         if all(sketch.count == sketch.nulls for sketch in self._sketches.values()):
             return []
-        return _plain_rows(self._merge().quantiles(100))
+        keys = self._merge().quantiles(100)
+        return values_of(keys[0])[:, None].tolist() if isinstance(self.stage.output, Hashed) else _plain_rows(keys)
 
     def range_bounds(self, settings: Settings, capacity: Capacity) -> tuple[Bound, ...]:
         """The cuts of a range output. The first call fixes them, for every reader and every retry."""

@@ -1,10 +1,12 @@
 """Prometheus metrics, read from the coordinator when they are scraped. No label holds SQL or a job's id."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from cutline_scheduler.coordinator import Coordinator
 from cutline_scheduler.submissions import JobState
@@ -12,10 +14,9 @@ from cutline_scheduler.submissions import JobState
 # By the coordinator's name for each total.
 _COUNTERS = {
     "task_finished": ("tasks_finished", "Task attempts whose output was accepted."),
-    "task_failed": ("tasks_failed", "Task attempts that failed."),
+    "task_failed": ("tasks_failed", "Task attempts that failed in a way that is worth retrying."),
     "executor_lost": ("executors_lost", "Executors that went without draining."),
     "output_lost": ("outputs_lost", "Times that a task's output could not be read."),
-    "result_expired": ("results_expired", "Results that no client released in time."),
     "rows_in": ("task_read_rows", "Rows that finished tasks read."),
     "rows_out": ("task_written_rows", "Rows that finished tasks wrote."),
     "bytes_in": ("task_read_bytes", "Bytes that finished tasks read."),
@@ -64,3 +65,9 @@ class _Cluster(Collector):
         for state in (JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED):
             ended.add_metric([state.value], self._coordinator.totals[f"job_{state}"])
         yield ended
+
+        durations = self._coordinator.driver.durations
+        buckets = list(zip(map(floatToGoString, durations.BOUNDS), accumulate(durations.counts), strict=True))
+        yield HistogramMetricFamily(
+            "cutline_job_duration_seconds", "From a job's submission to its end.", buckets, durations.seconds
+        )

@@ -22,7 +22,7 @@ function absent(stage) {
 
 function drawing(stage) {
   const scale = scaleOf(stage);
-  const ties = tiesOf(stage.distribution);
+  const ties = tiesOf(stage.distribution.map((values) => values.slice(0, 1)));
   const heights = scale.place ? histogram(stage.distribution.map(scale.place)) : frequencies(ties);
   const places = cutPlaces(stage, scale);
   const step = WIDTH / heights.length;

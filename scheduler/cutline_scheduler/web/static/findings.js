@@ -1,7 +1,7 @@
 // The usual reasons for a slow job, in words, where the report shows them.
 
 import { html } from "./elements.js";
-import { bytes, count, duration, most, percent, plural, sum } from "./formats.js";
+import { bytes, count, duration, percent, plural, sum } from "./formats.js";
 
 const NOTABLE_SHARE = 0.2; // Of the job's time.
 
@@ -48,11 +48,12 @@ function* idleness(job) {
   let [reached, busy] = [0, 0];
   for (const task of job.attempts.toSorted((a, b) => a.start - b.start)) {
     busy += Math.max(0, task.start + task.seconds - Math.max(reached, task.start));
-    reached = most([reached, task.start + task.seconds]);
+    reached = Math.max(reached, task.start + task.seconds);
   }
   const idle = job.seconds - busy;
   // A job that failed has no record of its last attempts.
   if (!job.error && idle > Math.max(0.5, NOTABLE_SHARE * job.seconds)) {
-    yield `For ${duration(idle)} none of these tasks ran: the job was waiting for slots, planning, committing, or doing work that was later lost.`;
+    const causes = "waiting for slots, planning, committing, or doing work that was later lost";
+    yield `For ${duration(idle)} none of these tasks ran: the job was ${causes}.`;
   }
 }

@@ -25,9 +25,13 @@ export function graph(job, chosen) {
 function layOut(stages) {
   const cells = new Map();
   const taken = new Set();
+  const levels = new Map();
+  for (const stage of stages) levels.set(stage.id, most(stage.inputs, (id) => levels.get(id) + 1));
+  const deepest = most([...levels.values()]);
   for (const stage of stages.toReversed()) {
     const readers = stages.filter((each) => each.inputs.includes(stage.id)).map((each) => cells.get(each.id));
-    const depth = most(readers, (cell) => cell.depth + 1);
+    // One with no reader, such as a sample for the planner, stands as early as it can.
+    const depth = readers.length ? most(readers, (cell) => cell.depth + 1) : deepest - levels.get(stage.id);
     const nearest = Math.min(depth, ...readers.map((cell) => cell.depth + 1));
     const way = (row) => Array.from({ length: depth - nearest + 1 }, (_, step) => `${nearest + step} ${row}`);
     let row = readers.at(-1)?.row ?? 0;
@@ -35,7 +39,6 @@ function layOut(stages) {
     for (const cell of way(row)) taken.add(cell);
     cells.set(stage.id, { depth, row });
   }
-  const deepest = most([...cells.values()], (cell) => cell.depth);
   const place = ({ depth, row }) => ({
     x: MARGIN + (deepest - depth) * (WIDTH + GAP_X),
     y: MARGIN + row * (HEIGHT + GAP_Y),
@@ -53,11 +56,17 @@ function edge(source, from, to) {
   ];
 }
 
+// The first word of each of EXPLAIN's lines, in the order in which the rows pass them.
+function verbs(stage) {
+  const verb = (line) => line.match(/^ +(?:Read .*?, then (\w+)|[A-Z ]+ (join)|([A-Z]\w+))/)?.findLast(Boolean);
+  const all = [...new Set(stage.operators.toReversed().map(verb))].filter(Boolean);
+  const telling = all.filter((each) => each !== "Read" && each !== "Compute");
+  return (telling.length ? telling : all).map((each) => each.toLowerCase());
+}
+
 function node(stage, { x, y }, job, isChosen) {
   const done = stage.tasks.length;
   const tasks = done < stage.task_count ? `${done} of ${stage.task_count} tasks` : plural(done, "task");
-  const verbs = stage.operators.map((line) => line.match(/then (\w+)|(\w+ join)|^ *([A-Z]\w+)(?!.*then)/)?.findLast(Boolean));
-  const doing = [...new Set(verbs.toReversed())].filter((verb) => verb && !["Read", "Compute"].includes(verb));
   const bar = { x: 10, y: HEIGHT - 13, height: 5, rx: 2.5 };
   return svg(
     "a",
@@ -69,7 +78,7 @@ function node(stage, { x, y }, job, isChosen) {
       svg("rect", { class: "box", width: WIDTH, height: HEIGHT, rx: 7 }),
       label(10, 20, `Stage ${stage.id}`, "strong"),
       label(WIDTH - 10, 20, stage.output, "end tinted"),
-      label(10, 37, clip(doing.join(" › ") || "Read", 28), "plain"),
+      label(10, 37, clip(verbs(stage).join(" › "), 28), "plain"),
       label(10, 52, stage.task_count ? `${tasks} · ${count(stage.rows)} rows` : "not started"),
       label(10, 66, `${duration(stage.work)} of task time`),
       svg("rect", { ...bar, class: "track", width: WIDTH - 20 }),

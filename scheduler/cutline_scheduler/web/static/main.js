@@ -33,7 +33,7 @@ async function refresh() {
     logOut.hidden = !token.get();
     // Drawing again would lose a click that is half made, or text that is being selected.
     const busy = page.element.isConnected && (pressed || !getSelection().isCollapsed);
-    if (!busy) page.draw(data);
+    if (!busy) keepingScroll(() => page.draw(data));
     if (!page.element.isConnected) main.replaceChildren(page.element);
     if (!busy && page.settled(data)) return;
   } catch (error) {
@@ -42,6 +42,13 @@ async function refresh() {
     trouble.textContent = error.message;
   }
   timer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
+}
+
+function keepingScroll(draw) {
+  const boxes = () => [...main.querySelectorAll(".scroll, pre")];
+  const before = boxes().map((box) => [box.scrollLeft, box.scrollTop]);
+  draw();
+  boxes().forEach((box, at) => before[at] && box.scrollTo(...before[at]));
 }
 
 function askForToken() {

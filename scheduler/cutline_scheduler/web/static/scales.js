@@ -11,10 +11,12 @@ export function scaleOf(stage) {
     const place = ([hash]) => Number(hash) / 2 ** 64;
     return { kind: "hash", place, ends: ["0", "2⁶⁴"], name: ([hash]) => `#${hex(hash).slice(0, 4)}` };
   }
-  const name = (values) => key(values, 4);
-  const ends = [name(quantiles[0]), name(quantiles.at(-1))];
   const values = quantiles.map(([value]) => magnitude(value));
   const [first, span] = [values[0], values.at(-1) - values[0]];
+  // Enough digits to tell a thousandth of the whole span.
+  const digits = Math.min(17, 4 + Math.max(0, Math.floor(Math.log10(Math.abs(first / span))) || 0));
+  const name = (row) => key(row, digits).replace(/^([\d-]{10})T([\d:]{8})[.\d]*/, "$1 $2");
+  const ends = [name(quantiles[0]), name(quantiles.at(-1))];
   if (!span || !Number.isFinite(span) || !values.every(Number.isFinite)) return { kind: "rank", ends, name };
   return { kind: "value", ends, name, place: ([value]) => (magnitude(value) - first) / span };
 }

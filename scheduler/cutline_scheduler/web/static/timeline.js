@@ -32,19 +32,21 @@ export function timeline(job) {
   return chart("timeline", WIDTH, top + 16, grid, rows);
 }
 
-// A report does not say which slot ran a task, so tasks that overlap are put in separate lanes.
+// A report does not say which slot ran a task, so tasks that overlap are put in separate lanes. Starts are by the
+// scheduler's clock, a little late, so a slight overlap is none.
 function lanes(tasks) {
   const found = [];
   for (const task of tasks.toSorted((a, b) => a.start - b.start)) {
-    const free = found.find((lane) => lane.at(-1).start + lane.at(-1).seconds <= task.start + 1e-3);
-    if (free) free.push(task);
+    const overlap = (lane) => lane.at(-1).start + lane.at(-1).seconds - task.start;
+    const [freest] = found.toSorted((a, b) => overlap(a) - overlap(b));
+    if (freest && overlap(freest) <= Math.min(0.1, freest.at(-1).seconds / 4)) freest.push(task);
     else found.push([task]);
   }
   return found;
 }
 
 function bar(task, x, y, height, link) {
-  const width = Math.max(1, x(task.start + task.seconds) - x(task.start) - 1);
+  const width = Math.max(2, x(task.start + task.seconds) - x(task.start));
   return svg(
     "a",
     { href: link, class: `task ${colour(task.stage)}${task.running ? " unfinished" : ""}`, tabindex: -1 },
