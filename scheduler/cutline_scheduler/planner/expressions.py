@@ -32,3 +32,12 @@ def is_constant(sql: str) -> bool:
 
 def conjunction(conditions: Iterable[str]) -> str:
     return " AND ".join(f"({condition})" for condition in conditions) or "true"
+
+
+def balanced(sql: str) -> str:
+    """The text with the parentheses that it lacks at either end."""
+    depth = lowest = 0
+    for bracket in re.findall(r"[()]", re.sub(QUOTED, "", sql)):
+        depth += 1 if bracket == "(" else -1
+        lowest = min(lowest, depth)
+    return "(" * -lowest + sql + ")" * (depth - lowest)

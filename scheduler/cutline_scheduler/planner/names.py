@@ -5,10 +5,11 @@ from collections.abc import Iterable
 
 import duckdb
 
-from cutline_scheduler.planner.expressions import columns_in, is_column
+from cutline_scheduler.planner.expressions import balanced, columns_in, is_column, substitute
 from cutline_scheduler.planner.membership import probed_lists
 
-_COLLATION = re.compile(r'\bCOLLATE ((?:\w+|"[\w.]+")(?:\.\w+)*)\)?$')
+_COLLATION = re.compile(r'\bCOLLATE ((?:\w+|"[\w.]+")(?:\.\w+)*)(?: AS VARCHAR)?\)?$')
+_PLAIN_CAST = re.compile(r"CAST\((.*) AS (BOOLEAN|INTEGER|BIGINT|HUGEINT|DOUBLE|DATE|VARCHAR|DECIMAL\(\d+, ?\d+\))\)")
 
 
 class Names:
@@ -19,6 +20,7 @@ class Names:
         self._definitions: dict[str, str] = {}
         self._collations: dict[str, str] = {}
         self._labels: dict[str, str] = {}
+        self._shapes: dict[str, str] = {}
 
     def typed(self, type_: str, label: str | None = None) -> str:
         """A new column of a known type."""
@@ -53,7 +55,16 @@ class Names:
         return [self._types[name] for name in names]
 
     def type_of(self, sql: str) -> str:
-        return self.type(sql) if is_column(sql) else str(self.bind(sql).types[0])
+        if is_column(sql):
+            return self.type(sql)
+        if (cast := _PLAIN_CAST.fullmatch(sql)) and balanced(cast[1]) == cast[1]:
+            return cast[2].replace(", ", ",")
+        # Many expressions of a query differ only in their columns, and binding is most of planning's time.
+        used = columns_in(sql)
+        shape = substitute(sql, dict(zip(used, self.types(used), strict=True)))
+        if shape not in self._shapes:
+            self._shapes[shape] = str(self.bind(sql).types[0])
+        return self._shapes[shape]
 
     def bind(self, sql: str) -> duckdb.DuckDBPyRelation:
         """The expression over one row of NULLs."""

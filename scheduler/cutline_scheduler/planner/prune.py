@@ -64,9 +64,7 @@ class _Pruner:
                 )
             case Filter():
                 source = self._below(node.input, needed | columns_in(*node.conditions), ordered)
-                return Filter(
-                    replace(source, conditions=node.conditions) if isinstance(source, Scan) else source, node.conditions
-                )
+                return Filter(_narrowed(source, node.conditions), node.conditions)
             case Sort() if not ordered:
                 return self._below(node.input, needed, False)
             case Sort():
@@ -106,3 +104,13 @@ class _Pruner:
         return node.with_inputs(
             [self.prune(child, used & set(child.columns), ordered=ordered) for child in node.inputs]
         )
+
+
+def _narrowed(node: Node, conditions: tuple[str, ...]) -> Node:
+    """Tell a scan of the filters above it. DuckDB puts those on Hive keys in one of their own, beneath the rest."""
+    if isinstance(node, Scan):
+        usable = (sql for sql in conditions if columns_in(sql) <= set(node.columns))
+        return replace(node, conditions=(*node.conditions, *usable))
+    if isinstance(node, Filter | Project):
+        return node.with_inputs([_narrowed(node.input, conditions)])
+    return node

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cutline_scheduler.planner.binder import Export, Tree, Unsupported
-from cutline_scheduler.planner.expressions import MARKER, QUOTED
+from cutline_scheduler.planner.expressions import MARKER, QUOTED, balanced
 
 Scope = Mapping[str, str]  # From "r3.c0", or MARKER, to a column.
 
@@ -13,7 +13,6 @@ _TOKEN = re.compile(
     rf"""(?P<catalog>"system"\.main\.)|{QUOTED}|(?P<space>\s{{2,}}|\n)|(?P<subquery>\bSELECT\b)"""
     rf"""|\b(?P<column>(?:r\d+|exported_query)\.(?:\w+|"\w+")|{MARKER})|(?P<binary>\s+COLLATE\s+C\b)"""
 )
-_QUOTED = re.compile(QUOTED)
 _COLLATED = re.compile(rb"COLLATE\s+(?!C\b)")
 
 
@@ -32,7 +31,8 @@ class Text:
         for (start, end), column in sorted((_span(inner), column) for inner, column in swaps):
             pieces += [self._export.text[position:start], column.encode()]
             position = end
-        sql = _balanced(b"".join([*pieces, self._export.text[position:stop]]).decode())
+        # The span may miss parentheses around its first or last operand.
+        sql = balanced(b"".join([*pieces, self._export.text[position:stop]]).decode())
         sql = _TOKEN.sub(lambda match: self._token(match, scope), sql)
         return self._export.lists.restore(sql, probe=probe and "lambda" not in sql and "TRY(" not in sql)
 
@@ -76,12 +76,3 @@ def _span(tree: Tree) -> tuple[int, int]:
     if not spans:
         raise Unsupported("its plan has an expression that cannot be located")
     return min(start for start, _ in spans), max(end for _, end in spans)
-
-
-def _balanced(sql: str) -> str:
-    """Add the parentheses that lay just outside the span, around its first or last operand."""
-    depth = lowest = 0
-    for bracket in re.findall(r"[()]", _QUOTED.sub("", sql)):
-        depth += 1 if bracket == "(" else -1
-        lowest = min(lowest, depth)
-    return "(" * -lowest + sql + ")" * (depth - lowest)

@@ -68,6 +68,8 @@ def _in_two_steps(node: Aggregate, source: Placed, merges: dict[str, Merge], pla
     keys = (*node.groups, *(name for name, _ in groupings))
     calls = {merge.partial_name: merge.partial for merge in merges.values()}
     partial = source.then(replace(node, calls=calls, groupings=groupings))
+    if node.sets and node.groups and all(call.function in ORDER_BLIND for call in node.calls.values()):
+        partial = _rolled_up(source.then(Aggregate(node, node.groups, calls)), partial.node, merges, placer)
     if node.groups:
         partials = placer.hashed(partial, keys if node.sets else node.groups, any_order=True).read(Reading.HASH)
     else:
@@ -76,6 +78,18 @@ def _in_two_steps(node: Aggregate, source: Placed, merges: dict[str, Merge], pla
     return combined.then(
         Project(node, {name: merges[name].finish if name in merges else name for name in node.columns})
     )
+
+
+def _rolled_up(finest: Placed, by_sets: Node, merges: dict[str, Merge], placer: Placer) -> Placed:
+    """The partials of each grouping set, made from those of the finest groups instead of from the rows."""
+    assert isinstance(by_sets, Aggregate)
+    calls, outputs = {}, {name: name for name in by_sets.columns}
+    for merge in merges.values():
+        name = merge.partial_name
+        calls[name] = merge.combine if merge.is_plain else replace(merge.combine, arguments=(name,))
+        if merge.is_plain:
+            outputs[name] = f"CAST({name} AS {placer.names.type(name)})"
+    return finest.then(replace(by_sets, calls=calls)).then(Project(by_sets, outputs))
 
 
 async def reduces(groups: tuple[str, ...], source: Placed, placer: Placer) -> bool:
