@@ -43,7 +43,7 @@ def plan_query(connection: duckdb.DuckDBPyConnection, sql: str, parameters: Para
     names = Names(connection.cursor())
     try:
         exported = export(connection, sql, parameters)
-        graph = prune(narrow_structs(lift(exported, connection, context.storage, names), names))
+        graph = narrow_structs(prune(lift(exported, connection, context.storage, names)), names)
         lists, setup = exported.lists, tuple[str, ...]()
     except (Unsupported, RecursionError) as why:
         reason = "its plan is too deep" if isinstance(why, RecursionError) else str(why)

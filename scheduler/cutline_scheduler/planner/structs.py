@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from cutline_common.quoting import identifier
 from cutline_scheduler.planner import printer
+from cutline_scheduler.planner.expressions import columns_in
 from cutline_scheduler.planner.names import Names
 from cutline_scheduler.planner.nodes import Graph, Node, Project, Reference, Scan
 
@@ -60,4 +61,5 @@ def _narrowed(scan: Scan, fields: dict[str, list[str]], names: Names) -> Node:
             outputs[name] = f"CASE WHEN {source} IS NOT NULL THEN struct_pack({packed}) END"
             names.retype(name, names.type_of(outputs[name]))
         wanted[source] = place
-    return Project(replace(scan, wanted=wanted), outputs)
+    conditions = tuple(sql for sql in scan.conditions if columns_in(sql) <= wanted.keys())
+    return Project(replace(scan, wanted=wanted, conditions=conditions), outputs)

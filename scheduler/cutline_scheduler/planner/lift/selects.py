@@ -207,7 +207,7 @@ def _find(tree: Tree, wanted: Callable[[Tree], bool]) -> Iterator[Tree]:
     """The outermost subtrees that are wanted."""
     if wanted(tree):
         yield tree
-    elif tree["class"] not in ("COLUMN_REF", "TYPE"):
+    elif tree["class"] not in ("COLUMN_REF", "CONSTANT"):
         for inner in subtrees(tree):
             yield from _find(inner, wanted)
 

@@ -55,7 +55,7 @@ class Text:
 
 def subtrees(tree: Tree) -> Iterator[Tree]:
     """The expressions directly inside this one."""
-    pending: list[Any] = list(tree.values())
+    pending: list[Any] = [tree["child"]] if tree["class"] == "CAST" else list(tree.values())
     while pending:
         value = pending.pop()
         if isinstance(value, list):
