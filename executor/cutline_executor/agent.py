@@ -34,8 +34,8 @@ from cutline_executor.store import Store
 RECONNECT_SECONDS = 0.1
 RECHECK_SECONDS = 5.0  # Between looks at data that could not be seen.
 STOP_SECONDS = 3.0
-# Loading numba takes most of a second. It is done when there has been nothing else to do for this long.
-WARM_AFTER_SECONDS = 0.5
+# Loading numba takes most of a second, and slows any task meanwhile. So it waits for a lull this long.
+WARM_AFTER_SECONDS = 2.0
 WARM_MODULES = ("cutline_common.keys.kernels", "cutline_executor.kernels.hash", "cutline_executor.kernels.gather")
 REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNIMPLEMENTED)
 
@@ -89,6 +89,7 @@ class Agent:
         self._leaving = threading.Event()
         self._membership: Membership | None = None
         self._crew: Crew | None = None
+        self._warmer = threading.Thread(target=_warm, name="warm", daemon=True)
 
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -104,19 +105,20 @@ class Agent:
                 news = self._news.get(timeout=self._options.drain_seconds)
         if self._membership:
             self._membership.close()
-        worker.join(STOP_SECONDS)
+        for thread in (worker, self._warmer):
+            if thread.is_alive():
+                thread.join(STOP_SECONDS)
         if isinstance(news, Exception):
             raise news
 
     def _await_news(self) -> int | Exception | None:
-        cold = True
         while True:
             with suppress(queue.Empty):
-                return self._news.get(timeout=WARM_AFTER_SECONDS / 2 if cold else 1.0)
+                return self._news.get(timeout=0.5)
             crew = self._crew
-            if cold and crew and not crew.busy and time.monotonic() - crew.idle_since > WARM_AFTER_SECONDS:
-                cold = False
-                threading.Thread(target=_warm, name="warm", daemon=True).start()
+            resting = crew and not crew.busy and time.monotonic() - crew.idle_since > WARM_AFTER_SECONDS
+            if resting and self._warmer.ident is None:
+                self._warmer.start()
 
     def _work(self) -> None:
         try:
