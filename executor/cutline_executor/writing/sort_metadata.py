@@ -1,7 +1,7 @@
 """Adds `sorting_columns` to the footer of a Parquet file.
 
-DuckDB cannot write that field, and pyarrow, which can, cannot write all of DuckDB's types. The footer is a Thrift struct
-in the compact protocol. Nothing points into it, so a field can be inserted at the end of each row group's struct.
+DuckDB cannot write that field, and pyarrow, which can, cannot write all of DuckDB's types. The footer is a Thrift
+struct in the compact protocol. Nothing points into it, so a field can be inserted at the end of each row group.
 """
 
 import io

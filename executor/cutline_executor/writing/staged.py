@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import duckdb
@@ -15,7 +16,7 @@ from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.keys.arrays import column_of
 from cutline_common.quoting import literal
 from cutline_common.scans import Format
-from cutline_common.storage import is_url
+from cutline_common.storage import Storage, is_url
 from cutline_common.writes import OPEN_MARK, STAGED_FILES, Write
 from cutline_executor.batches import conform
 from cutline_executor.context import TaskContext
@@ -33,21 +34,30 @@ def write_files(
 ) -> pa.RecordBatch:
     """Returns a row about each file. The first task of an unpartitioned write always makes one, to hold the columns."""
     id = context.task.id
-    # The task's other connections are busy making the rows that this one asks for.
-    with context.connection.cursor() as connection, context.connection.cursor() as naming:
+    assert context.temp_dir
+    scratch = context.temp_dir / "writing"
+    database = _writing_duckdb(context.storage, context.memory, scratch)
+    with database.cursor() as connection, database.cursor() as naming:
         connection.execute(f"SET SESSION TimeZone = {literal(context.task.context.settings.timezone)}")
+        naming.execute("SET SESSION TimeZone = 'UTC'")
         divider = Divider((conform(batch, schema) for batch in batches), write, naming)
         names, partitions, rows = list[str](), list[str](), list[int]()
         while divider.next or not (names or id.task or write.partition):
             names.append(f"{id.task}-{id.attempt}-{len(names)}.staged")
             partitions.append(divider.next[0] if divider.next else "")
-            with context.phase("encode"), _staged(write.staging, names[-1], context) as path:
+            with context.phase("encode"), _staged(write.staging, names[-1], scratch, context) as path:
                 rows.append(_copy(divider, schema, path, write, connection, context))
                 if write.format is Format.PARQUET and write.sorted_by:
                     declare_sorted(path, write.sorted_by)
     return pa.record_batch(
         [_strings(names), _strings(partitions), column_of(np.array(rows, np.int64), pa.int64())], STAGED_FILES
     )
+
+
+@cache
+def _writing_duckdb(storage: Storage, memory: int, scratch: Path) -> duckdb.DuckDBPyConnection:
+    """One for each slot. It has no background threads, so a file's size on disk keeps up with its rows."""
+    return storage.open_duckdb(threads=1, memory=memory, temp_dir=scratch, config={"async_threads": 0})
 
 
 def _copy(
@@ -81,6 +91,9 @@ def _copy(
     try:
         copy = f"COPY (SELECT {write.select} FROM rows) TO {literal(str(path))} ({listed})"
         return connection.execute(copy).fetchall()[0][0]
+    except (duckdb.FatalException, duckdb.InternalException):
+        _writing_duckdb.cache_clear()  # DuckDB refuses to go on with that instance.
+        raise
     finally:
         if failures:
             raise failures[0]
@@ -93,14 +106,13 @@ def _group_rows(sample: pa.RecordBatch, write: Write, context: TaskContext) -> i
 
 
 @contextmanager
-def _staged(folder: str, name: str, context: TaskContext) -> Iterator[Path]:
+def _staged(folder: str, name: str, scratch: Path, context: TaskContext) -> Iterator[Path]:
     """A local path to write. Afterwards the file is safe in the staging folder, which is never made from here."""
     context.storage.check(folder)
     if is_url(folder):
-        assert context.temp_dir
-        context.temp_dir.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=context.temp_dir) as scratch:
-            yield (path := Path(scratch, name))
+        scratch.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=scratch) as local:
+            yield (path := Path(local, name))
             with context.phase("upload"):
                 _upload(path, folder, name)
         return

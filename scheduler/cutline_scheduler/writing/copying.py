@@ -197,5 +197,4 @@ def _check_fit(statement: Statement, query: Query, layout: Layout, destination: 
 
 
 def _read_back(type_: str) -> str:
-    """Parquet has no arrays of a fixed size, and DuckDB reads coarse timestamps as ordinary ones."""
-    return re.sub(r"\[\d+\]", "[]", re.sub(r"TIMESTAMP_M?S\b", "TIMESTAMP", type_))
+    return re.sub(r"TIMESTAMP_M?S\b", "TIMESTAMP", type_)

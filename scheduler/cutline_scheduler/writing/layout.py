@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from cutline_common.scans import Format
 
 # A type within DuckDB's spelling of a nested one. A field's name is followed by a space, so it does not match.
-_MEMBER = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|\b(?:TIME WITH TIME ZONE|\w+)(?=[,)\[]|$)""")
+_MEMBER = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|\[\d+\]|\b(?:TIME WITH TIME ZONE|\w+)(?=[,)\[]|$)""")
 
 # DuckDB would write these to Parquet as DOUBLE. A value of 39 digits is an error.
 EXACT_IN_PARQUET = dict.fromkeys(["HUGEINT", "UHUGEINT"], "DECIMAL(38,0)")
@@ -31,4 +31,8 @@ class Layout:
         return [at for at in range(len(self.titles)) if self.with_partition_columns or at not in self.partition_by]
 
     def stored_type(self, type_: str) -> str:
-        return _MEMBER.sub(lambda member: self.substitutes.get(member[0], member[0]), type_)
+        def stored(member: re.Match[str]) -> str:
+            # An array is read back as a list anyway, and DuckDB writes a NULL one so that pyarrow cannot read it.
+            return "[]" if member[0].startswith("[") else self.substitutes.get(member[0], member[0])
+
+        return _MEMBER.sub(stored, type_)

@@ -31,7 +31,7 @@ ONE_FILE = "one file is written by one task, and a folder by many"
 _SMALLEST_SHARE = 8 * MIB
 _SHRINKS = 4  # About how many bytes in memory make one in a file.
 # Two values of these types are equal just when their texts are, so they need not become text to be partitioned by.
-_SPELLED_ONE_WAY = re.compile(r"BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER|DATE|VARCHAR")
+_SPELLED_ONE_WAY = re.compile(r"BOOLEAN|U?(TINY|SMALL|BIG)INT|U?INTEGER|DATE|TIMESTAMP WITH TIME ZONE|VARCHAR")
 
 
 async def plan_file(layout: Layout, staging: str, graph: Graph, placer: Placer) -> None:

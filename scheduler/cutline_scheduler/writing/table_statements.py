@@ -39,7 +39,7 @@ def create_table(statement: Statement) -> Answer:
     if reader.take("PARTITIONED BY", "SORTED BY"):
         raise QueryError("A table is sorted by its query's ORDER BY. For partitions, use COPY with PARTITION_BY.")
     if columns and not reader.peek():
-        source, renames = f"SELECT {', '.join(map(_declared, columns))} LIMIT 0", []
+        source, renames = f"SELECT {', '.join(map(_declared, columns))} FROM range(0)", []
     else:
         reader.expect("AS")
         head = sql.removesuffix(reader.rest())

@@ -1,7 +1,7 @@
 """A table is a folder of Parquet files, which DuckDB knows by a view.
 
-Each file carries the table's definition, and there is always one. So the folder is all there is to a table, and one commit
-changes its rows and its columns together.
+Each file carries the table's definition, and there is always one. So the folder is all there is to a table, and one
+commit changes its rows and its columns together.
 """
 
 import os
