@@ -1,6 +1,7 @@
 """`cutline sql`."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -59,6 +60,10 @@ def sql(
         raise click.UsageError("The shell prints to the terminal. Give SQL to run, or use COPY in the shell.")
     if format == "parquet" and output is None and sys.stdout.isatty():
         raise click.UsageError("Parquet is not for a terminal: give --output.")
+
+    if script is not None:  # Stopped by `timeout` or a supervisor, it cancels its job and tidies up, as on Ctrl-C.
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
 
     slots = slots or max(1, (os.cpu_count() or 1) // executors)
     with (

@@ -50,8 +50,10 @@ class Printer:
                     self._json(rows)
                 case "parquet":
                     self._parquet(rows)
-        except duckdb.InterruptException:
-            raise KeyboardInterrupt from None
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # What DuckDB makes of a Ctrl-C that comes while it works.
+                raise KeyboardInterrupt from None
+            raise
         except duckdb.Error as error:
             raise CutlineError(f"Cannot write the result: {error}") from None
         self._sink.flush()
@@ -80,7 +82,7 @@ class Printer:
         self._sink.write(b"[")
         separator = b"\n"
         for page in _pages(rows, _PAGE_ROWS):
-            objects = self._typed(page).query("page", "SELECT encode(to_json(struct_pack(*COLUMNS(*)))) FROM page")
+            objects = self._typed(page).project("encode(to_json(struct_pack(*COLUMNS(*))))")
             text = b",\n".join(each for (each,) in objects.fetchall())
             if b"NaN" in text or b"Infinity" in text:  # JSON has no such numbers, so they become strings.
                 text = _STRING_OR_NON_FINITE.sub(lambda found: b'"%b"' % found[1] if found[1] else found[0], text)

@@ -10,6 +10,7 @@ from prompt_toolkit.completion import ThreadedCompleter
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.lexers import PygmentsLexer
+from prompt_toolkit.output import create_output
 from pygments.lexers.sql import SqlLexer
 
 from cutline.terminal.completion import SqlCompleter
@@ -44,11 +45,12 @@ class Shell:
             completer=ThreadedCompleter(self._completer),
             complete_while_typing=False,
             lexer=PygmentsLexer(SqlLexer),
+            output=create_output(always_prefer_tty=True),  # The rows may be going to a file.
         )
 
     def run(self) -> None:
         place = "a local cluster" if self._local else self._runner.db.address
-        click.echo(f"Connected to {place}. End a statement with a semicolon; .help lists the rest.")
+        click.echo(f"Connected to {place}. End a statement with a semicolon; .help lists the rest.", err=True)
         while True:
             try:
                 text = self._session.prompt().strip()
