@@ -195,6 +195,22 @@ async def test_a_write_that_was_committing_is_not_run_again(folder):
 
 
 @asynchronous
+async def test_a_write_that_was_being_cleaned_up_is_not_run_again(folder):
+    class SlowToAbort(Write):
+        def abort(self):
+            shutil.copytree(folder / "live", folder / "killed")
+
+    async with running(folder / "live") as coordinator:
+        job = await coordinator.submit(replace(REQUEST, finisher=SlowToAbort()))
+        task = await next_launch(coordinator)
+        coordinator.cancel(job)
+        coordinator.driver.tell(events.TaskReturned(0, task))
+    async with running(folder / "killed") as coordinator:
+        coordinator.resume(pytest.fail, {})
+        assert coordinator.status(job).state is JobState.CANCELLED
+
+
+@asynchronous
 async def test_each_restart_names_its_tasks_anew_and_they_do_not_go_on_for_ever(folder):
     async with running(folder) as coordinator:
         job = await coordinator.submit(REQUEST)

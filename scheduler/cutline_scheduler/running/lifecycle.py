@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import pyarrow as pa
 import structlog
@@ -118,6 +119,8 @@ class Lifecycle:
         if job.execution:
             job.execution.stop(cause)
         if finisher:
+            with suppress(QueryError):  # Or a restart during the clean-up would run a cancelled write again.
+                await self._history.update(job.failure(cause), Phase.ENDED)
             await self._await_quiet(job)
             try:
                 await asyncio.to_thread(finisher.abort)

@@ -99,9 +99,12 @@ class LiveJob:
         self.keep()
         self.notify()
 
-    def fail(self, error: QueryError) -> None:
+    def failure(self, error: QueryError) -> JobStatus:
         state = JobState.CANCELLED if error.kind is ErrorKind.CANCELLED else JobState.FAILED
-        self._status = replace(self.status(), state=state, error=str(error), error_kind=error.kind, tasks_running=0)
+        return replace(self.status(), state=state, error=str(error), error_kind=error.kind, tasks_running=0)
+
+    def fail(self, error: QueryError) -> None:
+        self._status = self.failure(error)
         self.close(error)
 
     def close(self, reason: QueryError) -> None:
