@@ -86,10 +86,6 @@ def find_files(path: str, format: Format | None, storage: Storage) -> list[str]:
     return [path]
 
 
-def _possible_path(token: Token) -> str | None:
-    return token.quoted if token.string or re.search("[./]", token.quoted or "") else None
-
-
 class _Statement:
     def __init__(self, connection: duckdb.DuckDBPyConnection, sql: str, storage: Storage) -> None:
         self.connection = connection
@@ -114,8 +110,7 @@ class _Statement:
             if token.text == "(":
                 yield from self._edit_call(before.word, index)
             elif word in _BEFORE_TABLE or word in _BEFORE_QUERY or (word == "," and in_from[-1]):
-                if path := _possible_path(token):
-                    yield from self._edit_table(token, path, "FROM " if word in _BEFORE_QUERY else "")
+                yield from self._edit_table(token, "FROM " if word in _BEFORE_QUERY else "")
 
     def _edit_call(self, function: str, bracket: int) -> Iterator[Edit]:
         restricted = not self.storage.unrestricted
@@ -145,7 +140,10 @@ class _Statement:
             return True
         return function in READERS and files.is_folder(path, self.storage)
 
-    def _edit_table(self, token: Token, path: str, lead: str) -> Iterator[Edit]:
+    def _edit_table(self, token: Token, lead: str) -> Iterator[Edit]:
+        path = token.quoted
+        if not path or not (token.string or re.search("[./]", path)):
+            return
         format = files.format_of(path)
         try:
             if format and not self._needs_finding(path, f"read_{format}"):

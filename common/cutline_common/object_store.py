@@ -1,6 +1,6 @@
 """S3 and its lookalikes. The endpoint and the credentials come from each node's standard AWS configuration."""
 
-import os
+import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -19,8 +19,10 @@ _HEADS_PER_PAGE = 50  # What a page of a listing costs.
 # DuckDB keeps only the text of an exception that passes through it, so the text carries the kind.
 UNREACHABLE = "The object store did not answer"
 
-# DuckDB asks for an object's size and time whenever it opens it. These answer until the next statement or task.
+# DuckDB lists at each binding, and asks for a size and a time at each opening. These answer it until the next
+# statement or task.
 _stamps: dict[str, File] = {}
+_globs: dict[str, list[str]] = {}
 
 
 @cache
@@ -59,6 +61,8 @@ def explained(url: str) -> Iterator[None]:
 
 def forget(urls: Iterable[str] | None = None) -> None:
     """Have these objects, or all, looked up afresh."""
+    global _globs
+    _globs = {}
     for url in list(_stamps) if urls is None else urls:
         _stamps.pop(url, None)
 
@@ -79,8 +83,11 @@ def stamps(urls: Sequence[str]) -> dict[str, File | None]:
 
 
 def glob(pattern: str) -> list[str]:
-    with explained(pattern):
-        return _remember(s3().glob(pattern, detail=True))
+    known = _globs  # A listing that began before a statement must not serve it.
+    if pattern not in known:
+        with explained(pattern):
+            known[pattern] = _remember(s3().glob(pattern, detail=True))
+    return known[pattern]
 
 
 def list_folder(url: str) -> list[str]:
@@ -144,9 +151,10 @@ def _list_around(urls: Sequence[str]) -> None:
     """Stamp many neighbouring objects from a listing, for as long as that is cheaper than asking about each."""
     if len(urls) < _HEADS_PER_PAGE:
         return
-    bucket, slash, prefix = os.path.commonprefix(list(urls)).removeprefix(PREFIX).partition("/")
-    after, last = (url.removeprefix(f"{PREFIX}{bucket}/") for url in (min(urls)[:-1], max(urls)))
-    for _ in range(len(urls) // _HEADS_PER_PAGE if slash else 0):
+    bucket = urls[0].removeprefix(PREFIX).partition("/")[0]
+    keys = [url.removeprefix(f"{PREFIX}{bucket}/") for url in urls]
+    after, last, prefix = min(keys)[:-1], max(keys), posixpath.commonpath([f"/{key}" for key in keys])[1:]
+    for _ in range(len(urls) // _HEADS_PER_PAGE):
         with suppress(QueryError), explained(urls[0]):  # A role may be allowed to read but not to list.
             page = s3().call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, StartAfter=after)
             entries = page.get("Contents", [])

@@ -1,13 +1,16 @@
 """A DuckDB instance that reaches only a Storage's data, and whose settings SQL cannot change."""
 
+import re
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 import duckdb
 
+from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.locating import add_functions
 from cutline_common.object_files import ObjectFiles
+from cutline_common.object_store import UNREACHABLE
 from cutline_common.storage import Storage
 
 # An executor serves DuckDB the spans of text files under this prefix, each by a random name.
@@ -15,6 +18,9 @@ SPAN_PREFIX = "span://task/"
 
 _SESSION_SETTINGS = ["TimeZone", "Calendar", "default_order", "default_null_order", "search_path", "schema"]
 _SCAN_SETTINGS = ["enable_profiling", "parquet_metadata_cache"]
+_PASSED_THROUGH = re.compile(
+    r"(?:[\w ]+: )*(?:Traceback \(most.*\n(?:  .*\n)*|Python exception .*?: )?QueryError: (.*)"
+)
 _START = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -35,6 +41,14 @@ def open_sandboxed(storage: Storage, settings: Mapping[str, Any]) -> duckdb.Duck
         connection.execute("SET enable_external_access = false")
     connection.execute(f"SET allowed_configs = {_SESSION_SETTINGS + _SCAN_SETTINGS}; SET lock_configuration = true")
     return connection
+
+
+def recover_error(error: Exception) -> QueryError | None:
+    """The QueryError that a filesystem or a function of ours raised, of which DuckDB keeps only the text."""
+    match = _PASSED_THROUGH.match(str(error))
+    if not match:
+        return None
+    return QueryError(match[1], ErrorKind.TRANSIENT if match[1].startswith(UNREACHABLE) else ErrorKind.USER)
 
 
 @cache

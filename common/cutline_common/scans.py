@@ -30,7 +30,7 @@ class Piece(Record, frozen=True, array_like=True):
 
     file: File
     index: int  # The file's place in the table, which is what `file_index` shows.
-    span: tuple[int, int] | None = None
+    span: tuple[int, int | None] | None = None  # Without a stop it runs to the file's end.
     options: tuple[str, ...] = ()  # In place of the scan's, for a span of CSV, which cannot be sniffed alone.
 
 

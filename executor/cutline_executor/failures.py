@@ -7,6 +7,7 @@ import duckdb
 import pyarrow as pa
 
 from cutline_common.errors import ErrorKind, QueryError
+from cutline_common.sandbox import recover_error
 
 # An error in the middle of a result arrives through Arrow, and only its text still has DuckDB's class.
 _DUCKDB_CLASS = re.compile(r"([A-Za-z ]+) Error: ")
@@ -24,6 +25,8 @@ _DISK_FULL = ("No space left on device", "File too large", "Disk quota exceeded"
 def query_error(error: Exception, temp_dir: Path) -> QueryError:
     if isinstance(error, QueryError):
         return error
+    if recovered := recover_error(error):
+        return recovered
     # The place that DuckDB points at is in the planner's SQL, which the user has never seen.
     message = str(error).split("\n\nLINE ")[0]
     if any(sign in message for sign in _DISK_FULL):

@@ -39,6 +39,7 @@ def test_virtual_columns_count_from_the_start_of_each_file(twins, tmp_path, spli
 def test_a_real_column_may_have_a_virtual_ones_name(twins, tmp_path):
     for name in "ab":
         write(tmp_path / f"{name}.parquet", 2, file_row_number=[9, 8, 7, 6], filename=list("wxyz"), file_index=[5] * 4)
+    write(tmp_path / "c.parquet", 1, file_index=[1, 2], filename=["u", "v"], file_row_number=[0, 0])
     twins.check(f"FROM '{tmp_path}/*.parquet'", ordered=True)
 
 
@@ -92,12 +93,15 @@ def test_folders_that_only_some_files_have_are_not_keys(twins, tmp_path):
     twins.check(f"FROM '{tmp_path}/*/a.parquet'", ordered=True)
 
 
-def test_hive_folders_prune_files_without_opening_them(twins, tmp_path):
+def test_hive_folders_prune_files_even_broken_ones(twins, tmp_path):
     for day in range(1, 21):
         write(tmp_path / f"day=2026-01-{day:02}" / "part.parquet", a=range(10))
-    (tmp_path / "day=2026-01-20" / "part.parquet").write_text("never opened")
+    (tmp_path / "day=2026-01-10" / "part.parquet").write_text("not needed")
     report = twins.check(f"FROM '{tmp_path}/*/*.parquet' WHERE day(day) IN (3, 18) AND a > 4")
     assert scanned(report) == [10, 10]
+    write(tmp_path / "day=2026-01-03" / "later.parquet", a=range(50, 55))
+    both = twins.check(f"FROM '{tmp_path}/*/*.parquet' WHERE day < '2026-01-09' AND a > 20", distributed=False)
+    assert scanned(both) == [5]
 
 
 def test_pruning_uses_the_connections_time_zone_and_no_volatile_filter(twins, tmp_path):

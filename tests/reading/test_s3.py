@@ -120,3 +120,18 @@ def test_wrong_credentials_and_a_missing_bucket_are_told_apart(s3, monkeypatch):
     assert "no such bucket" in problems("s3://absent/lake")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     assert "refused (SignatureDoesNotMatch)" in problems(s3.url("lake"))
+
+
+def test_an_object_that_is_replaced_during_a_job_fails_it_by_name(cluster, db, s3):
+    s3.put({"lake/moving.csv": b"n\n1\n"})
+    for executor in cluster.executors:
+        executor.freeze()
+    try:
+        job = db.submit("FROM 'moving.csv'")
+        s3.put({"lake/moving.csv": b"n\n2\n"})
+    finally:
+        for executor in cluster.executors:
+            executor.thaw()
+    with pytest.raises(QueryError, match=r"lake/moving\.csv changed during the query") as failure:
+        job.result()
+    assert failure.value.kind == ErrorKind.USER

@@ -93,7 +93,7 @@ def test_nothing_else_is_read_or_listed(db, root, path):
         f"FROM \"{path}\" POSITIONAL JOIN read_csv('open/a.csv') WITH ORDINALITY",
         f"PIVOT read_csv('{path}') ON word",
     ):
-        with pytest.raises(QueryError, match="Cannot access") as refusal:
+        with pytest.raises(QueryError, match=r"^(Permission Error: )?Cannot access") as refusal:
             db.sql(query)
         assert "swordfish" not in str(refusal.value), query
 

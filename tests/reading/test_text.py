@@ -4,6 +4,7 @@ import io
 import json
 import random
 
+import duckdb
 import pytest
 
 from cutline import QueryError
@@ -100,6 +101,22 @@ def test_an_error_in_a_span_has_the_files_name_and_line(twins, tmp_path):
     with pytest.raises(QueryError, match=rf"(?s)on Line: 3002\n.*oops.*file = {tmp_path}/a\.csv") as failure:
         twins.db.sql(f"FROM read_csv('{tmp_path}/a.csv', sample_size = 1)")
     assert "span:" not in str(failure.value)
+
+    (tmp_path / "a.jsonl").write_text('{"id": 1}\n' * 3000 + '{"id": oops}\n{"id": 2}\n')
+    query = f"FROM read_ndjson('{tmp_path}/a.jsonl', columns = {{id: 'INTEGER'}})"
+    with pytest.raises(duckdb.Error) as whole:
+        twins.duck.execute(query).fetchall()
+    with pytest.raises(QueryError) as split:
+        twins.db.sql(query)
+    assert str(split.value).strip() == str(whole.value).strip()
+
+
+def test_the_rows_of_several_text_scans_in_a_task_count_once(twins, tmp_path):
+    (tmp_path / "a.csv").write_text(numbered(30))
+    (tmp_path / "b.csv").write_text(numbered(7))
+    twins.set(split_bytes=0)
+    joined = f"FROM '{tmp_path}/a.csv' FULL JOIN read_csv('{tmp_path}/b.csv', store_rejects = true) USING (id)"
+    assert scanned(twins.check(f"SELECT count(*) {joined}", distributed=False)) == [37]
 
 
 @pytest.mark.parametrize("options", ["", ", union_by_name = true", ", filename = true"])

@@ -33,8 +33,8 @@ def _parquet_run(scan: Scan, split: Split, run: Sequence[Piece]) -> str:
     own = [piece.file.path for piece in run]
     witnesses = [file.path for file in split.witnesses]
     filters = _leaving_out(witnesses, own, "filename")
-    if span := run[0].span:
-        filters += [f"file_row_number >= {span[0]}", f"file_row_number < {span[1]}"]
+    start, stop = run[0].span or (0, None)
+    filters += [f"file_row_number {test} {row}" for test, row in ((">=", start), ("<", stop)) if row]
     aliases = [f"column{position}" for position in range(len(scan.names))]
     # The aliases also uncover a virtual column that a real one of its name would hide.
     source = f"{call(scan, map(escape, dict.fromkeys(witnesses + own)), scan.options)} AS files({', '.join(aliases)})"

@@ -11,8 +11,8 @@ from cachetools import LRUCache
 
 from cutline_common import files, object_store
 from cutline_common.errors import CutlineError, ErrorKind, QueryError
-from cutline_common.object_store import UNREACHABLE
 from cutline_common.records import empty_relation
+from cutline_common.sandbox import recover_error
 from cutline_common.scans import File, Format, Scan, Split
 from cutline_common.storage import Storage, is_url
 from cutline_executor.context import TaskContext
@@ -61,9 +61,9 @@ def _explain(error: Exception, listed: Sequence[File], spans: Spans, storage: St
     """Raise a better error, if there is one."""
     if isinstance(error, CutlineError) and error.kind != ErrorKind.USER:
         return
-    message = str(error)
-    if UNREACHABLE in message:
-        raise QueryError(message[message.index(UNREACHABLE) :].partition("\n")[0], ErrorKind.TRANSIENT) from None
+    if recovered := recover_error(error):
+        raise recovered from None
+    message = str(error).partition("\n\nLINE ")[0]
     files.verify(listed, storage)  # A file that is being rewritten looks corrupt.
     if (translated := spans.translate(message)) != message:
         raise QueryError(translated) from None
@@ -86,14 +86,12 @@ def _fresh_footers(stamps: Sequence[File], connection: duckdb.DuckDBPyConnection
 
 @contextmanager
 def _counted_rows(context: TaskContext, connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
-    """Text has no row count but the profiler's. The first such scan of a task counts for them all."""
-    if connection.execute("SELECT current_setting('enable_profiling')").fetchall()[0][0]:
-        yield
-        return
+    """Text has no row count but the profiler's. The first such scan of a task to end counts for them all."""
     connection.execute("SET enable_profiling = 'no_output'")
     try:
         yield
-        context.rows_in += sum(map(_text_rows, json.loads(connection.get_profiling_information()).get("operator", ())))
+        profile = json.loads(connection.get_profiling_information())  # It has no operators once profiling is off.
+        context.rows_in += sum(map(_text_rows, profile.get("operator", ())))
     finally:
         connection.execute("RESET enable_profiling")
 

@@ -25,7 +25,7 @@ class _Span:
     def __init__(self, piece: Piece, storage: Storage) -> None:
         assert piece.span
         self.file = piece.file
-        self.start, self.stop = piece.span
+        self.start, self.stop = piece.span[0], piece.span[1] or piece.file.size
         self.storage = storage
 
     def read(self, start: int, stop: int) -> bytes:

@@ -7,6 +7,7 @@ import duckdb
 
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.parameters import Parameters
+from cutline_common.sandbox import recover_error
 from cutline_scheduler.statements import assignments, definitions, queries
 from cutline_scheduler.statements.statement import Answer, Statement
 from cutline_scheduler.statements.tokens import first_words, parameter_names
@@ -126,6 +127,6 @@ def query_errors() -> Iterator[None]:
     except (duckdb.InternalException, duckdb.FatalException) as error:
         raise QueryError(str(error), ErrorKind.INTERNAL) from error
     except duckdb.Error as error:
-        raise QueryError(str(error)) from None
+        raise recover_error(error) or QueryError(str(error)) from None
     except RecursionError:
         raise QueryError("The statement is nested too deeply to plan.", ErrorKind.RESOURCE) from None

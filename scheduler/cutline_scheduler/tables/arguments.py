@@ -1,13 +1,17 @@
 """The arguments of a call to a file reader."""
 
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
+
+from cachetools import LRUCache, cached
 
 from cutline_common.quoting import identifier
 from cutline_common.storage import Storage
 from cutline_common.tokens import item_end, tokenize
+
+CACHED_FILES = 200_000  # In all the tables that are remembered.
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ def as_sql(options: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(f"{identifier(name)} = {value}" for name, value in options.items())
 
 
-@lru_cache(maxsize=256)
+@cached(LRUCache(CACHED_FILES, getsizeof=lambda arguments: 100 + len(arguments.paths)), lock=threading.Lock())
 def parse_arguments(text: str, storage: Storage) -> Arguments:
     """Takes apart what DuckDB exports: the paths, then options such as `(header = CAST(TRUE AS BOOLEAN))`."""
     data, tokens = text.encode(), tokenize(text)

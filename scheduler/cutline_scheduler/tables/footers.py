@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+import duckdb
 import msgspec
 from cachetools import LRUCache
 
+from cutline_common.errors import QueryError
 from cutline_common.files import escape
 from cutline_common.object_store import REQUESTS_AT_ONCE
+from cutline_common.sandbox import recover_error
 from cutline_common.scans import File
 from cutline_common.storage import Storage, is_url
 
@@ -84,7 +87,10 @@ def read_footers(files: Sequence[File], storage: Storage) -> list[Footer]:
 def _read(files: Sequence[File], storage: Storage) -> dict[File, Footer]:
     with storage.side_cursor() as cursor:
         cursor.execute("SET SESSION parquet_metadata_cache = false")
-        rows = cursor.execute(_QUERY, [[escape(file.path) for file in files]]).fetchall()
+        try:
+            rows = cursor.execute(_QUERY, [[escape(file.path) for file in files]]).fetchall()
+        except duckdb.Error as error:
+            raise recover_error(error) or QueryError(str(error).partition("\n\nLINE ")[0]) from None
     return {file: _footer(*row[1:]) for file, row in zip(files, rows, strict=True)}
 
 

@@ -3,7 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from cutline_common.scans import File, Piece
 from cutline_common.settings import MIB
@@ -65,13 +68,12 @@ def opening_work(file: File) -> int:
     return 2 * MIB if is_url(file.path) else MIB // 4
 
 
-def join_pieces(units: Sequence[Unit], ends: dict[int, int]) -> tuple[Piece, ...]:
-    """One piece for each file. `ends` has where the spans of each file end, to tell that one is whole."""
-    spans: dict[int, Piece] = {}
-    for unit in units:
-        piece, first = unit.piece, spans.get(unit.piece.index, unit.piece)
-        span = (first.span[0], piece.span[1]) if first.span and piece.span else None
-        spans[piece.index] = Piece(piece.file, piece.index, span, first.options)
-    return tuple(
-        Piece(piece.file, index) if piece.span == (0, ends.get(index)) else piece for index, piece in spans.items()
-    )
+def join_pieces(units: Sequence[Unit]) -> tuple[Piece, ...]:
+    """One piece for each file."""
+    pieces = []
+    for _, run in groupby((unit.piece for unit in units), key=lambda piece: piece.index):
+        first, *rest = run
+        last = rest[-1] if rest else first
+        span = first.span and last.span and (first.span[0], last.span[1])
+        pieces.append(Piece(first.file, first.index) if span == (0, None) else replace(first, span=span))
+    return tuple(pieces)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+from cutline_common.errors import QueryError
 from cutline_common.records import Column
 from cutline_common.scans import File, Piece, Split
 from cutline_common.storage import Storage
@@ -10,7 +11,7 @@ from cutline_scheduler.tables.footers import Footer, read_footers
 from cutline_scheduler.tables.packing import Sharing, Unit, join_pieces, opening_work
 from cutline_scheduler.tables.widths import UNKNOWN_WIDTH, fixed_width
 
-_SAMPLED_FILES = 16  # Estimates come from the first files, so that a file which is pruned is never opened.
+_SAMPLED_FILES = 16  # Estimates come from the first files, so that most of those that are pruned stay unopened.
 
 
 class ParquetLayout:
@@ -24,11 +25,14 @@ class ParquetLayout:
 
     @cached_property
     def _sample(self) -> list[Footer]:
-        return read_footers(self._files[:_SAMPLED_FILES], self._storage)
+        try:
+            return read_footers(self._files[:_SAMPLED_FILES], self._storage)
+        except QueryError:  # A broken file is an error only if the query comes to read it.
+            return read_footers(self._files[:1], self._storage)
 
     @cached_property
     def rows(self) -> int:
-        sampled = sum(file.size for file in self._files[:_SAMPLED_FILES])
+        sampled = sum(file.size for file in self._files[: len(self._sample)])
         return sum(footer.rows for footer in self._sample) * sum(file.size for file in self._files) // sampled
 
     def width(self, column: Column) -> float:
@@ -55,19 +59,19 @@ class ParquetLayout:
         footers = dict(
             zip(indexes, read_footers([self._files[index] for index in indexes], self._storage), strict=True)
         )
-        units, ends = [], {}
+        units = []
         for index, footer in footers.items():
-            file, start = self._files[index], 0
+            file, start, end = self._files[index], 0, footer.rows
             for rows, stored in footer.groups:
                 if rows:
                     work = rows * row_bytes + (0 if start else opening_work(file))
-                    units.append(Unit(Piece(file, index, (start, start + rows)), rows, stored, work))
+                    span = (start, start + rows if start + rows < end else None)
+                    units.append(Unit(Piece(file, index, span), rows, stored, work))
                     start += rows
-            ends[index] = start
 
         splits = []
         for group in sharing.pack(units):
-            pieces = join_pieces(group, ends)
+            pieces = join_pieces(group)
             alike = all(footers[piece.index].schema == self._sample[0].schema for piece in pieces)
             witnesses = () if alike or self._schema_given else self._files[:1]
             splits.append(Split(pieces, sum(unit.rows for unit in group), witnesses))

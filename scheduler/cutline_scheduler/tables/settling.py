@@ -1,10 +1,11 @@
 """Fixes a table's files, schema and options, so that a task that reads a few files sees what one DuckDB would."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 import duckdb
+from cachetools import LRUCache, cached
 
 from cutline_common import files as listing
 from cutline_common.errors import QueryError
@@ -13,7 +14,7 @@ from cutline_common.quoting import literal
 from cutline_common.records import Column
 from cutline_common.scans import File, Format, Rejects
 from cutline_common.storage import Storage
-from cutline_scheduler.tables.arguments import Arguments, as_sql, parse_arguments
+from cutline_scheduler.tables.arguments import CACHED_FILES, Arguments, as_sql, parse_arguments
 from cutline_scheduler.tables.cutting import Reading
 from cutline_scheduler.tables.hive import partition_keys
 from cutline_scheduler.tables.parquet import ParquetLayout
@@ -62,7 +63,7 @@ def _list(paths: Sequence[str], format: Format, storage: Storage) -> tuple[File,
     return tuple(files)
 
 
-@lru_cache(maxsize=256)
+@cached(LRUCache(CACHED_FILES, getsizeof=lambda table: 100 + len(table.files)), lock=threading.Lock())
 def _settle(function: str, text: str, files: tuple[File, ...], storage: Storage) -> Table:
     format = READERS[function]
     arguments = parse_arguments(text, storage)

@@ -79,8 +79,7 @@ class TextLayout:
                 offsets = [end * file.size // work for end in ends if share / 16 < end < work - share / 16]
             units += self._units(file, index, list(offsets))
             done += self._work(file)
-        sizes = {index: file.size for index, file in files.items()}
-        return tuple(Split(join_pieces(group, sizes), 0, self._reading.witnesses) for group in sharing.pack(units))
+        return tuple(Split(join_pieces(group), 0, self._reading.witnesses) for group in sharing.pack(units))
 
     def _units(self, file: File, index: int, offsets: list[int]) -> list[Unit]:
         cutter = self._cutter(file) if offsets else None
@@ -89,7 +88,8 @@ class TextLayout:
         cuts = {cut for offset in offsets if (cut := cutter.cut_after(offset))}
         units = []
         for start, stop in pairwise([0, *sorted(cuts), file.size]):
-            piece = Piece(file, index, (start, stop), cutter.later_options if start else cutter.first_options)
+            span = (start, stop if stop < file.size else None)
+            piece = Piece(file, index, span, cutter.later_options if start else cutter.first_options)
             units.append(Unit(piece, 0, stop - start, self._work(file) * (stop - start) / file.size))
         return units
 
