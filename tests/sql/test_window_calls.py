@@ -19,6 +19,7 @@ VALUES = [
     "md5(v::VARCHAR)::UUID",
     "TIME '10:00' + to_minutes(v)",
     "[v, NULL]",
+    "CASE WHEN v > 2 THEN union_value(a := v)::UNION(a BIGINT, b VARCHAR) WHEN v = 1 THEN union_value(b := 'x') END",
     "{'a': v, 'b': [v::VARCHAR]}",
 ]
 MERGEABLE = [

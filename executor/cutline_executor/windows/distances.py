@@ -30,13 +30,24 @@ def widened(key: pa.Array, distance: Distance, field: SortField) -> pa.Array:
     # A month has at most 31 days, and a time zone has moved by as much as a day.
     slack = (31 * distance.months + distance.days + 2) * DAY if distance.months or distance.days else 0
     moved = numbers.unpack(key)[0] + sign * math.ceil(_units(key.type, distance, slack))
-    bits = key.type.bit_width
-    least, greatest = (0, 2**bits - 1) if pa.types.is_unsigned_integer(key.type) else _signed_limits(bits)
+    least, greatest = _storage_limits(key.type)
     return numbers.pack([min(max(moved, least), greatest)], key.type)
 
 
-def _signed_limits(bits: int) -> tuple[int, int]:
-    return -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
+def _storage_limits(type_: pa.DataType) -> tuple[int, int]:
+    count = 1 << type_.bit_width
+    return (0, count - 1) if pa.types.is_unsigned_integer(type_) else (-count // 2, count // 2 - 1)
+
+
+def _safe_limits(type_: pa.DataType) -> tuple[int, int]:
+    """Stored integers between which DuckDB's arithmetic surely does not overflow."""
+    if pa.types.is_decimal(type_):
+        limit = 10 ** min(type_.precision, 18) - 1
+    elif pa.types.is_temporal(type_):  # Coarser units are turned into microseconds.
+        limit = int(2**62 * min(1, UNITS_PER_MICROSECOND[type_.unit])) if pa.types.is_timestamp(type_) else 2**62 // DAY
+    else:
+        return _storage_limits(type_)
+    return -limit, limit
 
 
 def _moved_floats(values: np.ndarray, distance: Distance, sign: int) -> np.ndarray:
@@ -123,11 +134,14 @@ class OrderKey:
         if not extremes["min"].is_valid:
             return 0
         ends = pa.concat_arrays([pa.repeat(extremes[name], 1) for name in ("min", "max")])
-        size = max(map(abs, numbers.unpack(ends)))
-        infinite = pa.types.is_temporal(type_) and size >= _signed_limits(type_.bit_width)[1]
+        least, greatest = numbers.unpack(ends)
+        size = max(-least, greatest)
+        infinite = pa.types.is_temporal(type_) and size >= _storage_limits(type_)[1]
         if infinite or size + abs(shift) >= INT64.max:
             return None
-        self._moved(ends, distance)  # If any key overflows, one of these does, and DuckDB raises its own error.
+        low, high = _safe_limits(type_)
+        if units != shift or least - abs(shift) < low or greatest + abs(shift) > high:
+            self._moved(ends, distance)  # If any key overflows, one of these does, and DuckDB raises its own error.
         return shift
 
     def _moved(self, keys: pa.Array, distance: Distance) -> pa.Array:

@@ -20,6 +20,11 @@ def validity(array: pa.Array) -> np.ndarray:
     return values_of(array.is_valid())
 
 
+def may_have_nulls(array: pa.Array) -> bool:
+    """A union's NULLs are in its members, and Arrow does not count them."""
+    return array.null_count > 0 or pa.types.is_union(array.type)
+
+
 def filled(array: pa.Array, values: np.ndarray, dtype: type, workspace: Workspace) -> np.ndarray:
     """`values`, which are the array's, as this type and with zero under its NULLs."""
     if array.null_count:
@@ -70,7 +75,7 @@ class Presence:
 
     def __init__(self, array: pa.Array | None, workspace: Workspace) -> None:
         self._counts = None
-        if array is not None and array.null_count:
+        if array is not None and may_have_nulls(array):
             self._counts = counts = workspace.empty(len(array) + 1, np.int64)
             counts[0] = 0
             for rows in blocks(0, len(array)):

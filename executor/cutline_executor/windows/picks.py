@@ -23,7 +23,7 @@ def evaluator(call: Pick, sheet: Sheet, carry: Carry) -> Evaluator:
         carry = Carry(_borrowed(call, sheet.lower), _borrowed(call, sheet.upper))
     frames, workspace = Frames(sheet, call.frame, carry), sheet.workspace
     values = frames.values(call.value)
-    skips = call.ignore_nulls and values.null_count > 0
+    skips = call.ignore_nulls and numbers.may_have_nulls(values)
     presence = Presence(values if skips else None, workspace)
     candidates = workspace.places(numbers.validity(values)) if skips else None
     nth = min(call.nth, len(values) + 1)

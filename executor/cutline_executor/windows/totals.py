@@ -33,7 +33,7 @@ def summarise(call: Total, values: pa.Array, workspace: Workspace) -> pa.Array:
     else:
         sums, top = _exact_sums([SlidingSum(*_limbs(values, workspace))], whole, [])
         total = numbers.pack([int.from_bytes(sums.tobytes() + top.tobytes(), "little", signed=True)], EXACT_STATE)
-    count = numbers.pack([len(values) - values.null_count], pa.int64())
+    count = numbers.pack([int(np.count_nonzero(numbers.validity(values)))], pa.int64())
     return pa.StructArray.from_arrays([count, total], ["count", "total"])
 
 
