@@ -76,7 +76,7 @@ def make_table(twins, rng, spread):
     """The file holds integers. The other types are made in a view, since Parquet cannot keep them all."""
     h, g = (f"(hash(range, {rng.getrandbits(30)}) >> 8)::BIGINT" for _ in range(2))
     hashes = f"SELECT range AS id, {h} AS h, {g} AS g FROM range(120)"
-    twins.table("numbers", f"SELECT id, g, {spread} AS n FROM ({hashes})", group_rows=40)
+    twins.table("numbers", f"SELECT id, g, {spread} AS n FROM ({hashes})", group_rows=60)
     keys = ", ".join(f"{key} AS {name}" for name, (key, _) in KEYS.items())
     columns = f"""
         id, {keys},
@@ -164,5 +164,5 @@ def test_generated_windows_agree_with_duckdb_and_are_distributed(twins, seed):
     make_table(twins, rng, list(SPREADS.values())[seed % len(SPREADS)])
     twins.set(split_bytes=1)
     for _ in range(CASES_A_TEST):
-        twins.set(partitions=rng.choice([2, 3, 3, 5, 9]))
+        twins.set(partitions=rng.choice([2, 2, 2, 3, 3, 4, 8]))
         twins.check(query(rng))

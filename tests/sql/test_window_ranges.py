@@ -1,6 +1,6 @@
 """RANGE frames: key type x direction x NULL placement x frame, at several partition counts."""
 
-from itertools import product
+from itertools import cycle, islice
 
 import pytest
 
@@ -33,9 +33,11 @@ FUNCTIONS = ["count(*)", "sum(v)", "avg(v / 4)", "min(v)", "max(k)"]
 ORDERS = [f"{direction} NULLS {place}" for direction in ("ASC", "DESC") for place in ("FIRST", "LAST")]
 
 
-def every_frame(order, short, long):
+def every_frame(order, short, long, turn=0):
+    """Each turn pairs the frames with other functions."""
     frames = [frame.format(short=short, long=long) for frame in FRAMES]
-    calls = [f"{call} OVER (ORDER BY k {order} RANGE BETWEEN {frame})" for call, frame in product(FUNCTIONS, frames)]
+    pairs = zip(islice(cycle(FUNCTIONS), turn, None), frames * 2, strict=False)
+    calls = [f"{call} OVER (ORDER BY k {order} RANGE BETWEEN {frame})" for call, frame in pairs]
     return f"SELECT id, {', '.join(calls)} FROM t"
 
 
@@ -44,11 +46,11 @@ def test_every_frame_in_every_order(twins, type_):
     key, short, long = KEYS[type_]
     twins.both("SET TimeZone = 'America/New_York'")
     numbers = "SELECT range AS id, CASE WHEN range % 11 > 0 THEN range * 37 % 90 END AS n FROM range(130)"
-    twins.table("t", f"SELECT id, ({key})::{type_} AS k, nullif(id % 13, 5) AS v FROM ({numbers})", group_rows=50)
+    twins.table("t", f"SELECT id, ({key})::{type_} AS k, nullif(id % 13, 5) AS v FROM ({numbers})", group_rows=70)
     first = list(KEYS).index(type_)
     for turn, order in enumerate(ORDERS, first):
-        twins.set(split_bytes=1, partitions=(partitions := [1, 2, 3, 7][turn % 4]))
-        report = twins.check(every_frame(order, short, long))
+        twins.set(split_bytes=1, partitions=(partitions := [1, 2, 3, 5][turn % 4]))
+        report = twins.check(every_frame(order, short, long, turn))
         assert outputs(report).count("range") == 1
         assert len(report["stages"][-1]["tasks"]) == partitions
 

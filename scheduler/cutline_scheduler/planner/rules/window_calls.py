@@ -49,17 +49,18 @@ class Translator:
         self._placer, self._names = placer, placer.names
         self.computed: dict[str, str] = {}
         self._columns: dict[str, str] = {}
+        self._frames: dict[WindowCall, tuple[tuple[SortKey, ...], windows.Frame]] = {}  # Each costs DuckDB calls.
 
     def translate(self, name: str, window: WindowCall) -> tuple[tuple[SortKey, ...], windows.Call]:
         """The order key that follows the partition key, and the call. Raises Declined."""
         call = window.call
         if call.function in UNFRAMED and not call.order:
             return _distinct_order(window), self._unframed(name, call)
-        if measures_distance(window):
-            (key,), type_ = window.order, key_type(window, self._placer)
-            if type_ != self._names.type(key.column) or key.column in window.partition:
-                window = replace(window, order=(replace(key, column=self._column(f"CAST({key.column} AS {type_})")),))
-        frame = frame_of(window, self._placer)
+        over = replace(window, call=Call(""))
+        if over not in self._frames:
+            self._frames[over] = self._framed(over)
+        order, frame = self._frames[over]
+        window = replace(window, order=order)
         if not (translated := self._kernel(name, call, frame)):
             direct = self._delegated(name, window, frame)
             translated = direct if frame.start and frame.end else self._merged(call, direct)
@@ -68,6 +69,14 @@ class Translator:
     def whole(self, name: str, call: Call) -> windows.Call | None:
         """The aggregate over all of a partition, if a kernel computes it."""
         return self._kernel(name, call, windows.Frame())
+
+    def _framed(self, window: WindowCall) -> tuple[tuple[SortKey, ...], windows.Frame]:
+        """The order and the frame. A RANGE key gets a column of its own if it is cast, or is a partition key too."""
+        if measures_distance(window):
+            (key,), type_ = window.order, key_type(window, self._placer)
+            if type_ != self._names.type(key.column) or key.column in window.partition:
+                window = replace(window, order=(replace(key, column=self._column(f"CAST({key.column} AS {type_})")),))
+        return window.order, frame_of(window, self._placer)
 
     def _unframed(self, name: str, call: Call) -> Rank | Pick:
         function, arguments = call.function, call.arguments
