@@ -3,9 +3,11 @@
 import csv
 import io
 import json
+import os
 import signal
 import socket
 import subprocess
+import threading
 
 import duckdb
 import pyarrow as pa
@@ -188,16 +190,22 @@ def test_a_signal_cancels_the_job_and_leaves_no_file(env, db, tmp_path, stop):
 
 
 def test_ctrl_c_while_duckdb_spells_the_rows_is_still_ctrl_c(monkeypatch):
-    endless = "FROM range(1000000000000) WHERE range < 0 * random()"
     printer = Printer("csv", 0, io.BytesIO())
-    monkeypatch.setattr(printer, "_csv", lambda _rows: printer._duckdb.sql(endless).fetchall())
-    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    key = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGUSR1))
+
+    def keep_busy(_rows):
+        key.start()
+        for _ in range(PATIENCE * 5):
+            printer._duckdb.sql("SELECT sleep_ms(200)").fetchall()
+
+    monkeypatch.setattr(printer, "_csv", keep_busy)
+    previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)
             printer.print(pa.table({"n": [1]}).to_reader(), 1)
     finally:
-        signal.signal(signal.SIGVTALRM, previous)
+        key.join()
+        signal.signal(signal.SIGUSR1, previous)
 
 
 def test_statements_know_their_lines():

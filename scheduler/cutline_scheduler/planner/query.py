@@ -1,7 +1,8 @@
 """A bound query, which is cut into stages step by step as its job runs."""
 
 from collections.abc import Callable, Coroutine, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import duckdb
@@ -56,11 +57,14 @@ def _schema(connection: duckdb.DuckDBPyConnection, graph: Graph, names: Names, s
     types = names.types(graph.result)
     delivered = [carrier(type_, connection) for type_ in types] if settings.exact_types else types
     columns = tuple(Column(f"c{index}", type_) for index, type_ in enumerate(delivered))
-    exported = connection.sql(empty_relation(columns)).to_arrow_table().schema.types
-    return pa.schema(
-        pa.field(title, arrow_type, metadata={"duckdb_type": type_} if settings.exact_types else None)
-        for title, arrow_type, type_ in zip(graph.titles, exported, types, strict=True)
-    )
+    exported = connection.sql(empty_relation(columns)).to_arrow_table().schema
+    fields = []
+    for title, field, type_ in zip(graph.titles, exported, types, strict=True):
+        metadata = field.metadata or {}  # It names an extension type, such as VARIANT.
+        if settings.exact_types:
+            metadata[b"duckdb_type"] = type_
+        fields.append(pa.field(title, field.type, metadata=metadata or None))
+    return pa.schema(fields)
 
 
 async def deliver(graph: Graph, placer: Placer) -> None:
@@ -94,7 +98,9 @@ class Query:
         known = len(placer.programs.stages)
         placer.measures, placer.capacity, placer.awaits = measures, capacity, {}
         planning.step()
-        return Step(tuple(placer.programs.stages[known:]), frozenset(placer.awaits))
+        outline = partial(explain.describe_stage, placer.programs)
+        stages = (replace(each, outline=partial(outline, each.stage.id)) for each in placer.programs.stages[known:])
+        return Step(tuple(stages), frozenset(placer.awaits))
 
     def explain(self, capacity: Capacity) -> str:
         """The stages that the query would have if every guess at a size were right."""
