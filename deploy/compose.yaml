@@ -20,11 +20,13 @@ services:
     command: [scheduler]
     environment:
       CUTLINE_LISTEN: 0.0.0.0:50050
+      CUTLINE_WEB: 0.0.0.0:50080
       CUTLINE_DATA: /data
       CUTLINE_TOKEN_FILE: /run/secrets/token
       CUTLINE_LOG_FORMAT: ${LOG_FORMAT:-console}
     ports:
       - 127.0.0.1:${PORT:-50050}:50050
+      - 127.0.0.1:${WEB_PORT:-50080}:50080
     volumes:
       - ${DATA:-../data}:/data
       - state:/var/lib/cutline

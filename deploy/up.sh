@@ -36,6 +36,7 @@ MEMORY=$MEMORY
 OWNER=$OWNER
 PORT=${PORT:-50050}
 SLOTS=$SLOTS
+WEB_PORT=${WEB_PORT:-50080}
 END
 
 docker build --force-rm --file deploy/Dockerfile --tag "$IMAGE" ${BASE:+--build-arg "BASE=$BASE"} .
@@ -55,3 +56,4 @@ done
 
 echo "The cluster is up, and sees $DATA as /data. From this folder:"
 echo "  cutline sql --scheduler $(deploy/compose.sh port scheduler 50050) \"FROM glob('*')\""
+echo "Its web page is http://$(deploy/compose.sh port scheduler 50080), and its token is in .cutline/token."

@@ -6,6 +6,7 @@ spec:
   selector: {app.kubernetes.io/name: cutline, app.kubernetes.io/component: scheduler}
   ports:
     - {name: grpc, port: 50050, targetPort: grpc}
+    - {name: web, port: 50080, targetPort: web} # The page, and /metrics.
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -34,6 +35,7 @@ spec:
           args: [scheduler]
           env:
             - {name: CUTLINE_LISTEN, value: "0.0.0.0:50050"}
+            - {name: CUTLINE_WEB, value: "0.0.0.0:50080"}
             - {name: CUTLINE_DATA, value: /data}
             - {name: CUTLINE_DRAIN_SECONDS, value: "30"}
             - {name: CUTLINE_LOG_FORMAT, value: json}
@@ -42,6 +44,7 @@ spec:
                 secretKeyRef: {name: cutline, key: token}
           ports:
             - {name: grpc, containerPort: 50050}
+            - {name: web, containerPort: 50080}
           startupProbe:
             grpc: {port: 50050}
             periodSeconds: 2

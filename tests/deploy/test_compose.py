@@ -6,8 +6,9 @@ import secrets
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from pathlib import Path
 
 import duckdb
@@ -146,15 +147,23 @@ def test_it_is_private_and_works_under_the_owner_s_uid(stack):
     assert (stack.data / "counts.parquet").stat().st_uid == UID
 
 
+def test_the_web_port_is_published_behind_the_token(stack):
+    address = stack.compose("port", "scheduler", "50080").strip()
+    token = (stack.checkout / ".cutline/token").read_text()
+    for headers, status in (({}, 401), ({"Authorization": f"Bearer {token}"}, 200)):
+        with closing(HTTPConnection(address, timeout=30)) as web:
+            web.request("GET", "/metrics", headers=headers)
+            assert web.getresponse().status == status
+
+
 def test_no_container_compiled_a_kernel(stack):
     with stack.connect() as db:
         ranked = "SELECT id3, rank() OVER (ORDER BY id1, id2::VARCHAR), max(v2) OVER (ORDER BY id3 ROWS 5 PRECEDING)"
         query = f"{ranked} FROM large JOIN (SELECT id2, count(*) FROM large GROUP BY id2) USING (id2)"
         assert_same(db.sql(f"SET partitions = 2; {query}").arrow(), stack.expected(query))
-    listing = "import glob; print(len(glob.glob('/var/cache/cutline/*/*.nbc')))"
+    owners = "import glob, os; print({os.stat(path).st_uid for path in glob.glob('/var/cache/cutline/*/*.nb?')})"
     for executor in stack.containers("executor"):
-        assert int(call("docker", "exec", executor["Id"], "python", "-c", listing)) > 10
-        assert [line for line in call("docker", "diff", executor["Id"]).splitlines() if ".nb" in line] == []
+        assert call("docker", "exec", executor["Id"], "python", "-c", owners) == "{0}\n"  # The build ran as root.
 
 
 def test_an_executor_without_the_data_says_so(stack):
