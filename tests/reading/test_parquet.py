@@ -67,6 +67,18 @@ def test_files_whose_columns_differ_in_order_width_and_case(twins, tmp_path, opt
     twins.check(f"SELECT s.q, file_index FROM {source} WHERE a >= 2", ordered=True)
 
 
+def test_columns_of_every_kind_are_united_by_name(twins, tmp_path):
+    columns = """uuid() AS id, [[i], NULL] AS "a, b", MAP {'k': {'x': i}} AS m, '{"a": 1}'::JSON AS "it's",
+        'ab'::BLOB AS b, TIMETZ '01:00:00+02' AS t, to_days(i::INT) AS d, make_timestamp_ns(i) AS n,
+        i::UHUGEINT AS h, NULL AS nothing"""
+    twins.duck.execute(f"COPY (SELECT {columns} FROM range(3) r(i)) TO '{tmp_path}/1.parquet'")
+    twins.duck.execute(f"COPY (SELECT 1 AS extra, {columns} FROM range(3, 6) r(i)) TO '{tmp_path}/2.parquet'")
+    twins.duck.execute(f"COPY (SELECT 1 AS none LIMIT 0) TO '{tmp_path}/3.parquet'")
+    twins.check(f"FROM read_parquet('{tmp_path}/*.parquet', union_by_name = true)", ordered=True)
+    twins.check(f"FROM '{tmp_path}/[12].parquet' WHERE d > INTERVAL 1 DAY AND t > '00:00:00+05'", ordered=True)
+    twins.check(f"FROM '{tmp_path}/3.parquet'", distributed=False)
+
+
 def test_a_missing_column_is_null_by_name_and_otherwise_an_error(twins, tmp_path):
     write(tmp_path / "1.parquet", a=[1], b=[2])
     write(tmp_path / "2.parquet", a=[3])

@@ -8,6 +8,7 @@ import msgspec
 import pyarrow as pa
 import xxhash
 
+from cutline_common import ipc
 from cutline_common.quoting import literal
 from cutline_common.scans import Scan, Split
 from cutline_executor.context import TaskContext
@@ -58,10 +59,6 @@ class RejectLog:
             LEFT JOIN temp.{scans} AS scans ON files.path = scans.file_path
             LEFT JOIN temp.{errors} AS errors USING (scan_id, file_id)"""
         parameters = [target.errors_table, target.scans_table, ", ".join(self._scan.options)]
-        tables = [self._connection.execute(query, parameters).to_arrow_table()]
-        if self._context.rejects:
-            tables.append(pa.ipc.open_stream(self._context.rejects).read_all())
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, tables[0].schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
-            writer.write_table(pa.concat_tables(tables))
-        self._context.rejects = sink.getvalue().to_pybytes()
+        earlier = [ipc.to_table(self._context.rejects)] if self._context.rejects else []
+        added = self._connection.execute(query, parameters).to_arrow_table()
+        self._context.rejects = ipc.to_bytes(pa.concat_tables([*earlier, added]))

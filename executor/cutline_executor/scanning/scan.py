@@ -10,7 +10,7 @@ import duckdb
 from cachetools import LRUCache
 
 from cutline_common import files, object_store
-from cutline_common.errors import CutlineError, ErrorKind, QueryError
+from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.records import empty_relation
 from cutline_common.sandbox import recover_error
 from cutline_common.scans import File, Format, Scan, Split
@@ -59,7 +59,7 @@ def scan_query(scan: Scan, split: Split, context: TaskContext, connection: duckd
 
 def _explain(error: Exception, listed: Sequence[File], spans: Spans, storage: Storage) -> None:
     """Raise a better error, if there is one."""
-    if isinstance(error, CutlineError) and error.kind != ErrorKind.USER:
+    if isinstance(error, QueryError) and error.kind != ErrorKind.USER:
         return
     if recovered := recover_error(error):
         raise recovered from None

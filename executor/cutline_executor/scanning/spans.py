@@ -66,12 +66,12 @@ class Spans:
 
     def translate(self, message: str) -> str:
         """An error about a span, made into one about its file."""
-        for name in self._names:
-            if name in message:
-                span, before = _served[name], _served[name].lines_before()
-                message = _LINE_NUMBER.sub(lambda match, n=before: f"{match[1]}{int(match[2]) + n}", message, count=1)
-                return message.replace(name, span.file.path)
-        return message
+        name = next((name for name in self._names if name in message), None)
+        if name is None:
+            return message
+        span = _served[name]
+        message = _LINE_NUMBER.sub(lambda line: f"{line[1]}{int(line[2]) + span.lines_before()}", message, count=1)
+        return message.replace(name, span.file.path)
 
 
 class _SpanFiles(AbstractFileSystem):

@@ -28,7 +28,7 @@ def reject_tables(streams: Sequence[bytes], earlier: Mapping[str, pa.Table], sto
                 (scans, _SCANS, "file_path IS NOT NULL"),
             ):
                 query = _QUERY.format(columns=columns, wanted=wanted)
-                added = cursor.execute(query, [scans_before, errors, scans]).to_arrow_table()
+                added: pa.Table = cursor.execute(query, [scans_before, errors, scans]).to_arrow_table()
                 if name in known and known[name].schema != added.schema:
                     raise QueryError(f"Cannot store rejects in {name}: another table has that name")
                 tables[name] = pa.concat_tables([known[name], added]) if name in known else added
