@@ -1,6 +1,6 @@
 """What passes between the planner and a running job."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -28,6 +28,7 @@ class PlannedStage:
     repeatable: bool = True
     scan_rows: int = 0  # An estimate of the rows that a serial stage reads from files, to warn of a large one.
     tasks: int = 0  # How many suit it, where that is not the usual number. `partitions` overrules it.
+    outline: Callable[[], str] = str  # Its lines of EXPLAIN, which are made only for a report.
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,8 @@ def test_a_range_exchange_is_drawn_with_its_cuts_and_sizes(page, db, rows):
         page.click(f".graph .stage[href$='/{stage}']")
         page.wait_for(".card:has(.tasks) h2", f"Stage {stage}")
         assert len(page.texts(".tasks tbody tr")) == len(report["stages"][stage]["tasks"])
+    assert "Scan" in page.texts(".outline")[0]
+    assert "range exchange on n" in page.texts(".exchange h2")[0]
 
 
 def test_a_hash_exchange_shows_its_hot_key(page, db, rows):

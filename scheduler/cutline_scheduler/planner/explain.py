@@ -18,26 +18,23 @@ _READINGS = {Reading.RANGE: "a range", Reading.HASH: "some buckets", Reading.PAR
 
 
 def describe(programs: Programs) -> str:
-    lines = []
-    for planned, tree in zip(programs.stages, programs.trees, strict=True):
-        stage = planned.stage
-        match stage.output:
-            case Ranged(keys=keys, ordering=ordering):
-                output = (
-                    f"range exchange on {', '.join(SortKey(*pair).sql for pair in zip(keys, ordering, strict=True))}"
-                )
-            case Hashed(keys=keys):
-                output = f"hash exchange on {', '.join(keys)}"
-            case plain:
-                output = "write" if stage.write else plain.purpose
-        splits = sum(map(len, planned.splits.values()))
-        lines.append(
-            _readable(f"Stage {stage.id}{f' ({splits} splits)' if splits > 1 else ''} -> {output}", programs.names)
-        )
-        if planned.serial_reason:
-            lines.append(f"  serial: {planned.serial_reason}")
-        lines += _operators(tree, 1, programs.names)
-    return "\n".join(lines)
+    return "\n".join(describe_stage(programs, planned.stage.id) for planned in programs.stages)
+
+
+def describe_stage(programs: Programs, id: int) -> str:
+    planned = programs.stages[id]
+    match planned.stage.output:
+        case Ranged(keys=keys, ordering=ordering):
+            output = f"range exchange on {', '.join(SortKey(*pair).sql for pair in zip(keys, ordering, strict=True))}"
+        case Hashed(keys=keys):
+            output = f"hash exchange on {', '.join(keys)}"
+        case plain:
+            output = "write" if planned.stage.write else plain.purpose
+    splits = sum(map(len, planned.splits.values()))
+    lines = [_readable(f"Stage {id}{f' ({splits} splits)' if splits > 1 else ''} -> {output}", programs.names)]
+    if planned.serial_reason:
+        lines.append(f"  serial: {planned.serial_reason}")
+    return "\n".join((*lines, *_operators(programs.trees[id], 1, programs.names)))
 
 
 def _operators(node: nodes.Node, depth: int, names: Names) -> Iterator[str]:

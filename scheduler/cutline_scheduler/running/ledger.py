@@ -136,6 +136,7 @@ class Ledger:
             {
                 "id": id,
                 "inputs": planned_inputs(entry.planned),
+                "outline": entry.planned.outline(),
                 **entry.summary(),
                 "distribution": entry.exchange.distribution(),
                 "nulls": entry.exchange.nulls,

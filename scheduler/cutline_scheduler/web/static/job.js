@@ -31,13 +31,13 @@ function measured(job) {
       stage: stage.id,
       start: Math.max(0, task.started_at - job.submitted_at),
     }));
-    const [heading, ...operators] = (stage.outline ?? "").split("\n");
+    const [heading, ...operators] = stage.outline.split("\n");
     return {
       ...stage,
       attempts,
       work: sum(attempts, (task) => task.seconds),
       link: `#/jobs/${job.job_id}/${stage.id}`,
-      destination: heading.split(" -> ").slice(1).join(" -> ") || stage.output,
+      destination: heading.split(" -> ").slice(1).join(" -> "),
       operators,
     };
   });
