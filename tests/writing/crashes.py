@@ -167,6 +167,6 @@ def check_leases(folder):
 
 
 if __name__ == "__main__":
-    for name in "partition", "append", "file":
+    for name in "overwrite", "file":
         crash_everywhere(SCENES[name], f"{sys.argv[1]}/{name}", atomic=True)
     check_leases(f"{sys.argv[1]}/leases")

@@ -45,6 +45,7 @@ def test_a_folder_is_written_in_parallel_and_keeps_the_order_of_the_input(t, tmp
         ("n DESC NULLS FIRST, s, i", [("n", True, True), ("s", False, False), ("i", False, False)]),
         ("s, -k, i", [("s", False, False)]),
         ("[k], i", []),
+        ("s COLLATE nocase, i", []),
     ],
 )
 def test_sorted_files_are_named_in_key_order_and_say_how_they_are_sorted(t, tmp_path, order, declared):

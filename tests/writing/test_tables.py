@@ -132,6 +132,15 @@ def test_refusals_leave_the_table_alone(pair, data, sql, message):
     assert not list(data.rglob("*.cutline-write"))
 
 
+def test_other_files_in_a_tables_place_are_not_overwritten(pair, data):
+    (folder := data / "cutline_tables/theirs").mkdir(parents=True)
+    (folder / "a.csv").write_text("a\n1\n")
+    with pytest.raises(cutline.QueryError, match="Cannot read the table"):
+        pair.db.sql("CREATE TABLE theirs AS SELECT 2 AS a")
+    assert everything(folder) == ["a.csv"]
+    shutil.rmtree(folder)
+
+
 def test_writes_stay_under_data(pair, data, tmp_path):
     (pair.folder / "link").symlink_to(tmp_path)
     for outside in tmp_path / "out", f"../{tmp_path.name}/out.csv", pair.folder / "link/out", "s3://bucket/out":

@@ -28,6 +28,9 @@ class Bucket:
     def exists(self, path: str) -> bool:
         return s3().exists(path)
 
+    def contents(self, folder: str) -> list[str]:
+        return object_store.list_folder(folder)
+
     def absent(self, folder: str, names: Iterable[str]) -> list[str]:
         present = set(object_store.list_folder(folder))
         return [name for name in names if f"{folder}/{name}" not in present]
@@ -66,8 +69,9 @@ class Bucket:
                         "abort_multipart_upload", Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"]
                     )
 
-    def swap(self, moves: Mapping[str, str], removed: Iterable[str], root: str, spare: str) -> None:
+    def swap(self, moves: Mapping[str, str], removed: Iterable[str], root: str, spare: str) -> bool:
         """An object store cannot change several objects in one step."""
+        return False
 
 
 class _Terms(msgspec.Struct):
@@ -119,7 +123,7 @@ class Lease:
 
     def _terms(self) -> _Terms | None:
         with suppress(FileNotFoundError):
-            return msgspec.json.decode(s3().cat_file(self._url), type=_Terms)
+            return msgspec.json.decode(s3().cat_file(self._url, max_concurrency=1), type=_Terms)
         return None
 
 

@@ -33,6 +33,9 @@ class Disk:
     def exists(self, path: str) -> bool:
         return os.path.exists(path)
 
+    def contents(self, folder: str) -> list[str]:
+        return [entry.path for entry in os.scandir(folder)]
+
     def absent(self, folder: str, names: Iterable[str]) -> list[str]:
         return [name for name in names if not os.path.lexists(f"{folder}/{name}")]
 
@@ -87,8 +90,8 @@ class Disk:
                 elif entry.path != keep:
                     os.unlink(entry.path)
 
-    def swap(self, moves: Mapping[str, str], removed: Iterable[str], root: str, spare: str) -> None:
-        """Make the whole change in one step, if this disk can. If not, nothing happens.
+    def swap(self, moves: Mapping[str, str], removed: Iterable[str], root: str, spare: str) -> bool:
+        """Make the whole change in one step. False if this disk cannot, and then nothing has happened.
 
         The smallest folder that holds the change is built again in `spare`, of hard links, and the two are exchanged.
         """
@@ -100,14 +103,15 @@ class Disk:
         added = {staged: os.path.relpath(f"{root}/{name}", folder) for staged, name in moves.items()}
         gone = {os.path.relpath(f"{root}/{name}", folder) for name in removed}
         if Path(spare).is_relative_to(folder) or Path.cwd().is_relative_to(os.path.realpath(folder)):
-            return
+            return False
         try:
             _build(spare, folder, added, gone)
             (_exchange if os.path.lexists(folder) else os.rename)(spare, folder)
         except OSError:
-            return
+            return False
         _sync([os.path.dirname(folder)])
         _rescue(spare, folder, gone)
+        return True
 
 
 class Lock:

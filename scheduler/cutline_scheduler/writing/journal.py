@@ -69,7 +69,7 @@ class Journal:
         try:
             hold = self._hold(write, target)
             try:
-                hold.start()
+                hold.staging.open(write)
                 yield hold
             finally:
                 self._end(hold)
@@ -120,11 +120,6 @@ class Hold:
         self.entry = _Entry(staging.target)
         self.committed = False
         self._state = state
-
-    def start(self) -> None:
-        self.staging.finish()
-        self.staging.clear()
-        self.staging.open(self.write)
 
     def commit(self, change: Change, job: str = "", result: pa.Table | None = None) -> None:
         if result is not None:

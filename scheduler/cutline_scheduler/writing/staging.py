@@ -34,7 +34,11 @@ class Staging:
         self._claim = claim
 
     def open(self, write: str) -> None:
+        """Settle what a writer that died has left, and make room for this one's files."""
         with self._explained():
+            if self._place.contents(self.target.home) != [self._claim_path]:
+                self.finish()
+                self.clear()
             self._place.open_folder(folder_of(self.target, write))
 
     def commit(self, change: Change) -> None:
@@ -68,11 +72,13 @@ class Staging:
         place, root, folder = self._place, self.target.root, folder_of(self.target, change.write)
         moves = {f"{folder}/{staged}": name for staged, name in change.added.items()}
         with self._explained():
-            if len(moves) + len(change.removed) > 1 and len(self._pending(moves)) == len(moves):
-                place.swap(moves, change.removed, root, f"{folder}/spare")
+            pending = self._pending(moves)
+            many = len(moves) + len(change.removed) > 1
+            if many and pending == moves and place.swap(moves, change.removed, root, f"{folder}/spare"):
+                pending = {}
         try:
             with self._explained():
-                place.publish(self._pending(moves), root)
+                place.publish(pending, root)
         except QueryError:
             self._undo(change, moves)
             raise
@@ -88,7 +94,7 @@ class Staging:
     def _undo(self, change: Change, moves: dict[str, str]) -> None:
         """Go back to the old data, if all of it is still there."""
         with self._explained():
-            if not self._place.absent(self.target.root, change.removed):
+            if not (change.removed and self._place.absent(self.target.root, change.removed)):
                 self._place.withdraw({} if self.target.is_file else moves, self.target.root)
                 self._forget_change()
 

@@ -3,9 +3,10 @@
 from typing import Any
 
 from cutline_common.quoting import identifier
+from cutline_common.tokens import tokens
 from cutline_scheduler.statements import queries
 from cutline_scheduler.statements.statement import Statement
-from cutline_scheduler.statements.tokens import Reader, tokens
+from cutline_scheduler.statements.tokens import Reader
 from cutline_scheduler.workspace import fold
 
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}

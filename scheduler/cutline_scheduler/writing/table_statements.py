@@ -179,7 +179,7 @@ def _columns(definition: Definition, names: list[str] | None) -> list[TableColum
 
 def _typed_values(source: str, columns: list[TableColumn]) -> str:
     """Each cell of a plain VALUES list is cast straight to its column's type, not first to that of its neighbours."""
-    reader, rows = Clauses(source), []
+    reader, rows = Clauses(source), list[str]()
     while reader.take(", (" if rows else "VALUES ("):
         cells = ["NULL" if cell.upper() == "DEFAULT" else cell for cell in reader.items()]
         if len(cells) != len(columns):

@@ -68,10 +68,10 @@ class TableFolder:
 
     def read(self, name: str) -> Definition | None:
         target = self.target(name)
-        found = [file for file in target.names(self.storage) if files.format_of(file) is Format.PARQUET]
+        found = target.names(self.storage)
         if not found:
             return None
-        path = f"{target.path}/{found[-1]}"
+        path = f"{target.path}/{max(found, key=lambda file: files.format_of(file) is Format.PARQUET)}"
         with self.storage.side_cursor() as cursor:
             metadata = (
                 f"SELECT value FROM parquet_kv_metadata({literal(files.escape(path))}) WHERE key = {literal(_KEY)}"

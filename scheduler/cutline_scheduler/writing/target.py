@@ -28,6 +28,8 @@ class Target:
             path = _resolved(path)
             if os.path.exists(path) and not (os.path.isfile(path) if is_file else os.path.isdir(path)):
                 raise QueryError(f"Cannot write to {given}: it exists, and is not a {'file' if is_file else 'folder'}")
+        elif "/" not in path.removeprefix(object_store.PREFIX):  # A bucket, whatever its name looks like.
+            is_file = False
         parent, name = path.rsplit("/", 1)
         # From beside a folder, all of it can be exchanged in one step.
         beside = is_file or (not is_url(path) and _may_stage_beside(path, storage))
