@@ -40,6 +40,7 @@ from cutline_common.windows import (
     summarised,
 )
 from cutline_executor import windows
+from cutline_executor.kernels import frames as kernels
 from cutline_executor.producers import Producers
 from cutline_executor.ranges import RangeReader
 from cutline_executor.windows import summary, workspace
@@ -288,3 +289,10 @@ def test_a_range_larger_than_memory_spills_and_gives_the_same_answers(exchange):
     assert answers.equals(expected)
     assert not any(context.bytes_spilled for context in roomy)
     assert all(context.bytes_spilled for context in cramped)
+
+
+def test_warming_compiles_every_form_that_a_window_uses():
+    """It comes last, after the others have had their chance to compile more."""
+    kernels.warm()
+    forms = [kernels._enclosing, kernels._locate, kernels._sliding_sum, kernels._sliding_fold]
+    assert [len(kernel.signatures) for kernel in forms] == [1, 1, 1, 2]

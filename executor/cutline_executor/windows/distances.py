@@ -43,8 +43,10 @@ def _safe_limits(type_: pa.DataType) -> tuple[int, int]:
     """Stored integers between which DuckDB's arithmetic surely does not overflow."""
     if pa.types.is_decimal(type_):
         limit = 10 ** min(type_.precision, 18) - 1
-    elif pa.types.is_temporal(type_):  # Coarser units are turned into microseconds.
-        limit = int(2**62 * min(1, UNITS_PER_MICROSECOND[type_.unit])) if pa.types.is_timestamp(type_) else 2**62 // DAY
+    elif pa.types.is_timestamp(type_):  # Coarser units are turned into microseconds.
+        limit = min(2**62, int(2**62 * UNITS_PER_MICROSECOND[type_.unit]))
+    elif pa.types.is_date(type_):
+        limit = 2**62 // DAY
     else:
         return _storage_limits(type_)
     return -limit, limit

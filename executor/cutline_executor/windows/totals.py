@@ -1,7 +1,6 @@
 """count, sum and avg. Sums of integers and decimals are exact; sums of floats never subtract."""
 
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +16,7 @@ from cutline_executor.windows.numbers import Presence
 from cutline_executor.windows.sheet import Block, Sheet
 from cutline_executor.windows.workspace import Workspace
 
-Number = TypeVar("Number", int, float)
+Seeds = list[tuple[slice, Any]]  # What the sums of some rows start from. A later seed replaces an earlier one.
 EXACT_STATE = pa.decimal256(76, 0)
 DECIMAL_LIMIT = 10**38
 
@@ -42,7 +41,11 @@ def evaluator(call: Total, sheet: Sheet, carry: Carry, result: Column, type_: pa
     values = frames.values(call.value) if call.value else None
     presence = Presence(values, sheet.workspace)
     carried = _carried(carry, "count") if call.value else _rows_beyond(call, sheet, frames)
-    finish = _finisher(call, values, frames.piece_count, sheet.workspace, carry, result, type_)
+    sums: _FloatSums | _ExactSums | None = None
+    if values is not None and call.function != "count":
+        kind = _FloatSums if pa.types.is_floating(values.type) else _ExactSums
+        sums = kind(values, frames.piece_count, sheet.workspace, result)
+    carried_sums = _carried(carry, "total")
 
     def evaluate(block: Block) -> pa.Array:
         pieces = frames.pieces(block)
@@ -51,7 +54,12 @@ def evaluator(call: Total, sheet: Sheet, carry: Carry, result: Column, type_: pa
             counts += presence.between(*piece)
         counts[block.head] += carried[0]
         counts[block.tail] += carried[1]
-        return finish(block, pieces, counts)
+        if sums is None:
+            return wrap(counts)
+        answers = sums.over(pieces, _seeds(block, *carried_sums))
+        if call.function == "avg":
+            answers = sums.divided(answers, np.maximum(counts, 1))
+        return numbers.build(answers, type_, counts > 0)
 
     return evaluate
 
@@ -71,54 +79,44 @@ def _number(one: pa.Array) -> int | float:
     return one[0].as_py() if pa.types.is_floating(one.type) else numbers.unpack(one)[0]
 
 
-def _seeds(block: Block, before: Number, after: Number) -> Iterator[tuple[slice, Number]]:
-    """What the sums of a block start from. A later seed replaces an earlier one."""
-    seeds = ((block.head, before), (block.tail, after), (slice(block.tail.start, block.head.stop), before + after))
-    return iter(seeds if before or after else ())
+def _seeds(block: Block, before: Any, after: Any) -> Seeds:
+    both = slice(block.tail.start, block.head.stop)
+    return [(block.head, before), (block.tail, after), (both, before + after)] if before or after else []
 
 
-def _finisher(
-    call: Total,
-    values: pa.Array | None,
-    piece_count: int,
-    workspace: Workspace,
-    carry: Carry,
-    result: Column,
-    type_: pa.DataType,
-) -> Callable[[Block, list[Piece], np.ndarray], pa.Array]:
-    """What makes a block's answers from its frames and their counts."""
-    if values is None or call.function == "count":
-        return lambda _block, _pieces, counts: wrap(counts)
-    carried = _carried(carry, "total")
-    if pa.types.is_floating(values.type):
+class _FloatSums:
+    def __init__(self, values: pa.Array, piece_count: int, workspace: Workspace, result: Column) -> None:
         floats = _floats(values, workspace)
-        folds = [SlidingFold(floats, workspace.empty(len(floats), np.float64)) for _ in range(piece_count)]
+        self._folds = [SlidingFold(floats, workspace.empty(len(floats), np.float64)) for _ in range(piece_count)]
 
-        def finish_floats(block: Block, pieces: list[Piece], counts: np.ndarray) -> pa.Array:
-            sums = np.zeros(block.size)
-            for rows, seed in _seeds(block, *carried):
-                sums[rows] = seed
-            for fold, piece in zip(folds, pieces, strict=True):
-                fold.add_to(sums, *piece)
-            return numbers.build(sums if call.function == "sum" else sums / np.maximum(counts, 1), type_, counts > 0)
+    def over(self, pieces: list[Piece], seeds: Seeds) -> np.ndarray:
+        sums = np.zeros(len(pieces[0][0]))
+        for rows, seed in seeds:
+            sums[rows] = seed
+        for fold, piece in zip(self._folds, pieces, strict=True):
+            fold.add_to(sums, *piece)
+        return sums
 
-        return finish_floats
+    def divided(self, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        return sums / counts
 
-    limbs = _limbs(values, workspace)
-    sliders = [SlidingSum(*limbs) for _ in range(piece_count)]
-    decimal = pa.types.is_decimal(values.type)
-    may_overflow = decimal and values.type.precision > 18
-    scale = 10.0**values.type.scale if decimal else 1.0
-    bounded = call.function == "sum" and result.type != "HUGEINT"
 
-    def finish_exact(block: Block, pieces: list[Piece], counts: np.ndarray) -> pa.Array:
-        sums, top = _exact_sums(sliders, pieces, list(_seeds(block, *carried)))
-        if may_overflow:
-            _check_overflow(sums, top, bounded)
-        answers = sums if call.function == "sum" else _as_floats(sums) / (np.maximum(counts, 1) * scale)
-        return numbers.build(answers, type_, counts > 0)
+class _ExactSums:
+    def __init__(self, values: pa.Array, piece_count: int, workspace: Workspace, result: Column) -> None:
+        limbs, decimal = _limbs(values, workspace), pa.types.is_decimal(values.type)
+        self._sliders = [SlidingSum(*limbs) for _ in range(piece_count)]
+        self._may_overflow = decimal and values.type.precision > 18
+        self._scale = 10.0**values.type.scale if decimal else 1.0
+        self._result = result
 
-    return finish_exact
+    def over(self, pieces: list[Piece], seeds: Seeds) -> np.ndarray:
+        sums, top = _exact_sums(self._sliders, pieces, seeds)
+        if self._may_overflow:
+            _check_overflow(sums, top, self._result.type.startswith("DECIMAL"))
+        return sums
+
+    def divided(self, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        return _as_floats(sums) / (counts * self._scale)
 
 
 def _floats(values: pa.Array, workspace: Workspace) -> np.ndarray:
@@ -134,9 +132,7 @@ def _limbs(values: pa.Array, workspace: Workspace) -> tuple[np.ndarray, np.ndarr
     return low, high
 
 
-def _exact_sums(
-    sliders: list[SlidingSum], pieces: list[Piece], seeds: list[tuple[slice, int]]
-) -> tuple[np.ndarray, np.ndarray]:
+def _exact_sums(sliders: list[SlidingSum], pieces: list[Piece], seeds: Seeds) -> tuple[np.ndarray, np.ndarray]:
     size = len(pieces[0][0])
     sums, top = np.zeros((size, 2), np.uint64), np.zeros(size, np.uint64)
     for rows, seed in seeds:
