@@ -17,7 +17,7 @@ from cutline_common.errors import QueryError
 from cutline_common.quoting import identifier, literal
 from cutline_common.scans import Format
 from cutline_common.storage import Storage, is_url
-from cutline_common.tokens import Token, item_end, tokenize
+from cutline_common.tokens import Token, item_end, tokens
 
 READERS = {
     **dict.fromkeys(["read_parquet", "parquet_scan"], Format.PARQUET),
@@ -33,7 +33,8 @@ FILE_FUNCTIONS = {
     *["parquet_full_metadata", "parquet_bloom_probe", "parquet_page_index"],
 }
 # These change the engine, or run SQL that cannot be looked into.
-_REFUSED = {
+ENGINE_FUNCTIONS = {
+    *["arrow_scan", "arrow_scan_dumb", "checkpoint", "force_checkpoint", "truncate_duckdb_logs"],
     *["enable_logging", "disable_logging", "enable_profiling", "disable_profiling", "json_execute_serialized_sql"],
     *["add_grammar_extension", "remove_grammar_extension", "create_external_resource", "destroy_external_resource"],
     *["register_external_resource", "register_external_resource_type", "deregister_external_resource"],
@@ -90,8 +91,8 @@ class _Statement:
     def __init__(self, connection: duckdb.DuckDBPyConnection, sql: str, storage: Storage) -> None:
         self.connection = connection
         self.storage = storage
-        self.data = sql.encode()
-        self.tokens = tokenize(sql)
+        self.sql = sql
+        self.tokens = list(tokens(sql))
 
     def rewritten(self) -> str:
         return self._apply(sorted(self._edits()))
@@ -114,7 +115,7 @@ class _Statement:
 
     def _edit_call(self, function: str, bracket: int) -> Iterator[Edit]:
         restricted = not self.storage.unrestricted
-        if restricted and function in _REFUSED:
+        if restricted and function in ENGINE_FUNCTIONS:
             raise QueryError(f"{function} is not allowed on a cluster")
         if function not in FILE_FUNCTIONS and not (restricted and function == "query"):
             return
@@ -129,7 +130,7 @@ class _Statement:
         else:
             return
         yield argument[0].start, argument[0].start, opening
-        yield argument[-1].stop, argument[-1].stop, closing
+        yield argument[-1].end, argument[-1].end, closing
 
     def _needs_finding(self, path: str | None, function: str) -> bool:
         if path is None or (function not in READERS and not self.storage.unrestricted):
@@ -159,9 +160,9 @@ class _Statement:
         format = format or self._folder_format(path)
         call = f"{lead}read_{format}(system.main.cutline_files({literal(path)}, '{format}'))"
         name = path.rstrip("/").rpartition("/")[2].partition(".")[0]
-        if name and not files.is_glob(path) and self._parses((token.start, token.stop, f"{lead}f() AS t ")):
+        if name and not files.is_glob(path) and self._parses((token.start, token.end, f"{lead}f() AS t ")):
             call += f" AS {identifier(name)}"
-        yield token.start, token.stop, f" {call} "
+        yield token.start, token.end, f" {call} "
 
     def _folder_format(self, folder: str) -> Format:
         found = files.folder_files(folder if is_url(folder) else self.storage.absolute(folder), self.storage)
@@ -176,11 +177,11 @@ class _Statement:
     # DuckDB's parser tells what a token stands for, by whether it takes something else in its place.
 
     def _is_table(self, token: Token, lead: str) -> bool:
-        return self._parses((token.start, token.stop, f" {lead}f() WITH ORDINALITY "))
+        return self._parses((token.start, token.end, f" {lead}f() WITH ORDINALITY "))
 
     def _is_table_call(self, bracket: int) -> bool:
         """Not the GLOB operator, nor a name with a list of columns: neither takes a named argument."""
-        start = self.tokens[bracket].stop
+        start = self.tokens[bracket].end
         return self._parses((start, start, "a := 1, "))
 
     def _parses(self, edit: Edit) -> bool:
@@ -195,6 +196,6 @@ class _Statement:
     def _apply(self, edits: list[Edit]) -> str:
         parts, done = [], 0
         for start, stop, text in edits:
-            parts += [self.data[done:start], text.encode()]
+            parts += [self.sql[done:start], text]
             done = stop
-        return b"".join([*parts, self.data[done:]]).decode()
+        return "".join([*parts, self.sql[done:]])

@@ -1,19 +1,43 @@
-"""SQL text as DuckDB's tokenizer sees it, for the few edits that must work on any kind of statement."""
+"""SQL text as DuckDB's lexer sees it, for the few edits that must work on any kind of statement."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import duckdb
 
+# DuckDB's parser reads these as spaces, but its lexer does not.
 _UNICODE_SPACE = re.compile("[\u00a0\u2000-\u200f\u202f\u205f\u2060\u3000\ufeff]")
+_WORDS = (duckdb.token_type.keyword, duckdb.token_type.identifier)
+_FIRST_WINDOW = 256
+_LARGEST_WINDOW = 32_768
 _DEPTH = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
 
 
 @dataclass(frozen=True, slots=True)
 class Token:
     text: str
-    start: int  # In bytes of UTF-8, as DuckDB counts.
-    stop: int
+    start: int
+    is_word: bool
+
+    @property
+    def key(self) -> str:
+        """What to compare with a keyword or a sign. Quoted text never matches, since it keeps its quotes."""
+        return self.text.upper()
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+    @property
+    def name(self) -> str | None:
+        """The identifier that this token spells, if it is one."""
+        quote = self.text[0]
+        if quote in "\"'":
+            closed = len(self.text) > 2 and self.text.endswith(quote)
+            return self.text[1:-1].replace(quote * 2, quote) if closed else None
+        return self.text if self.is_word else None
 
     @property
     def word(self) -> str:
@@ -33,16 +57,28 @@ class Token:
         return None
 
 
-def tokenize(sql: str) -> list[Token]:
-    # DuckDB's parser reads these as spaces, but its tokenizer does not.
-    spaced = _UNICODE_SPACE.sub(lambda space: " " * len(space[0].encode()), sql)
-    data, plain, marks = sql.encode(), spaced.encode(), duckdb.tokenize(spaced)
-    stops = [start for start, _ in marks[1:]] + [len(data)]
-    return [
-        Token(data[start : (end := start + len(plain[start:stop].rstrip()))].decode(), start, end)
-        for (start, kind), stop in zip(marks, stops, strict=False)
-        if kind != duckdb.token_type.comment
-    ]
+def tokens(sql: str) -> Iterator[Token]:
+    """Every token but comments. The lexer holds the GIL, so it is given a window of the text at a time."""
+    base, window = 0, _FIRST_WINDOW
+    while base < len(sql):
+        text = _UNICODE_SPACE.sub(" ", sql[base : base + window])
+        data = text.encode()  # The lexer counts bytes.
+        found = [*duckdb.tokenize(text), (len(data), None)]
+        last = base + window >= len(sql)
+        if not last:
+            del found[-3:]  # The window may end inside a token, which can also change the one before.
+            if len(found) < 2:
+                window *= 2
+                continue
+        base += len(data[: found[0][0]].decode())
+        for (start, kind), (stop, _) in pairwise(found):
+            piece = data[start:stop].decode()
+            if kind != duckdb.token_type.comment and piece.strip():
+                yield Token(sql[base : base + len(piece.rstrip())], base, kind in _WORDS)
+            base += len(piece)
+        if last:
+            return
+        window = min(window * 4, _LARGEST_WINDOW)
 
 
 def item_end(tokens: list[Token], first: int) -> int:

@@ -3,7 +3,8 @@ import random
 import duckdb
 import pytest
 
-from cutline_scheduler.statements.tokens import parameter_names, split, tokens
+from cutline_common.tokens import tokens
+from cutline_scheduler.statements.tokens import parameter_names, split
 
 PIECES = [
     *["select", "a1", "é漢", '"a;""b"', "'x;''y'", "e'\\';'", "$$;'$$", "$t$ $$ ;$t$", "1.5e3", "<=", "::", "(", ")"],
@@ -26,6 +27,7 @@ def test_windows_give_the_tokens_of_the_whole_text(seed):
     ("script", "statements"),
     [
         ("", []),
+        ("SELECT\u2003$$;$$;\u00a0", ["SELECT\u2003$$;$$"]),
         (" ;; -- nothing\n/* ; */", []),
         ("SELECT ';'; SELECT $$;$$ -- ;", ["SELECT ';'", "SELECT $$;$$ -- ;"]),
         ('SELECT 1 AS "é;";FROM t;', ['SELECT 1 AS "é;"', "FROM t"]),

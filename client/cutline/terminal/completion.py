@@ -12,7 +12,7 @@ from prompt_toolkit.document import Document
 from cutline.connection import Connection
 from cutline_common.errors import CutlineError
 from cutline_common.quoting import identifier
-from cutline_scheduler.statements.tokens import tokens
+from cutline_common.tokens import tokens
 
 
 class SqlCompleter(Completer):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cutline_common.errors import CutlineError
-from cutline_scheduler.statements.tokens import tokens
+from cutline_common.tokens import tokens
 
 _EXCERPT = re.compile(r"^LINE (\d+): (.*)\n( *\^+)", re.MULTILINE)
 

@@ -11,9 +11,10 @@ from cutline_common import limits
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.quoting import identifier, literal
 from cutline_common.settings import Settings
+from cutline_common.tokens import tokens
 from cutline_scheduler.statements import queries
 from cutline_scheduler.statements.statement import Statement
-from cutline_scheduler.statements.tokens import Reader, tokens
+from cutline_scheduler.statements.tokens import Reader
 from cutline_scheduler.workspace import Kind, Workspace, fold
 
 _DEFAULTS = asdict(Settings())

@@ -7,7 +7,8 @@ import duckdb
 
 from cutline_common import limits
 from cutline_common.errors import ErrorKind, QueryError
-from cutline_scheduler.statements.tokens import tokens
+from cutline_common.locating import ENGINE_FUNCTIONS
+from cutline_common.tokens import tokens
 
 # `extract_statements` is quick but holds the GIL, about 0.7 ms for each KB.
 _SHORT = 16_384
@@ -19,29 +20,6 @@ _INSPECT = """
            system.main.regexp_extract(tree, '"type":"([A-Z_]+)_QUERY_NODE"', 1)
     FROM (SELECT system.main.json_serialize_sql(CAST($1 AS VARCHAR)) AS tree)
 """
-
-# Table functions that change the engine, or run a statement that has not been checked.
-ENGINE_FUNCTIONS = frozenset(
-    {
-        "add_grammar_extension",
-        "arrow_scan",
-        "arrow_scan_dumb",
-        "checkpoint",
-        "create_external_resource",
-        "deregister_external_resource",
-        "destroy_external_resource",
-        "disable_logging",
-        "disable_profiling",
-        "enable_logging",
-        "enable_profiling",
-        "force_checkpoint",
-        "json_execute_serialized_sql",
-        "register_external_resource",
-        "register_external_resource_type",
-        "remove_grammar_extension",
-        "truncate_duckdb_logs",
-    }
-)
 
 
 def check_query(cursor: duckdb.DuckDBPyConnection, sql: str) -> frozenset[str]:
@@ -71,11 +49,6 @@ def check_statement(cursor: duckdb.DuckDBPyConnection, sql: str) -> None:
     _only_statement(cursor, sql)
 
 
-def check_function(name: str) -> None:
-    if name.lower() in ENGINE_FUNCTIONS:
-        raise QueryError(f"{name}() is not supported: SQL cannot change the engine.")
-
-
 def _only_statement(cursor: duckdb.DuckDBPyConnection, sql: str) -> duckdb.Statement:
     statements = cursor.extract_statements(sql)
     if len(statements) != 1:
@@ -94,5 +67,5 @@ def _check_text(sql: str) -> None:
     lowered = sql.lower()
     if any(name in lowered for name in ENGINE_FUNCTIONS):
         for token, following in pairwise(tokens(sql)):
-            if following.text == "(" and token.name:
-                check_function(token.name)
+            if following.text == "(" and token.word in ENGINE_FUNCTIONS:
+                raise QueryError(f"{token.word}() is not supported: SQL cannot change the engine.")

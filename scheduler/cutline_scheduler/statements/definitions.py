@@ -5,10 +5,11 @@ import duckdb
 from cutline_common import limits
 from cutline_common.errors import QueryError
 from cutline_common.quoting import identifier
+from cutline_common.tokens import tokens
 from cutline_scheduler.statements import pivots
 from cutline_scheduler.statements.checks import check_query, check_statement
 from cutline_scheduler.statements.statement import Statement
-from cutline_scheduler.statements.tokens import Reader, tokens
+from cutline_scheduler.statements.tokens import Reader
 from cutline_scheduler.tables import locate
 from cutline_scheduler.workspace import Kind, fold
 

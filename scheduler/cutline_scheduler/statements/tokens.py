@@ -1,69 +1,12 @@
-"""Statements as DuckDB's lexer sees them: enough to split a script and to read a statement's first words.
+"""Enough reading of tokens to split a script and to follow a statement's first words.
 
 Nothing here decides what is safe to run. DuckDB's parser does that, in `checks`.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice, pairwise
 
-import duckdb
-
 from cutline_common.errors import QueryError
-
-_WORDS = (duckdb.token_type.keyword, duckdb.token_type.identifier)
-_FIRST_WINDOW = 256
-_LARGEST_WINDOW = 32_768
-
-
-@dataclass(frozen=True, slots=True)
-class Token:
-    text: str
-    start: int
-    is_word: bool
-
-    @property
-    def key(self) -> str:
-        """What to compare with a keyword or a sign. Quoted text never matches, since it keeps its quotes."""
-        return self.text.upper()
-
-    @property
-    def end(self) -> int:
-        return self.start + len(self.text)
-
-    @property
-    def name(self) -> str | None:
-        """The identifier that this token spells, if it is one."""
-        quote = self.text[0]
-        if quote in "\"'":
-            closed = len(self.text) > 2 and self.text.endswith(quote)
-            return self.text[1:-1].replace(quote * 2, quote) if closed else None
-        return self.text if self.is_word else None
-
-
-def tokens(sql: str) -> Iterator[Token]:
-    """Every token but comments. The lexer holds the GIL, so it is given a window of the text at a time."""
-    base, window = 0, _FIRST_WINDOW
-    while base < len(sql):
-        # The lexer counts bytes, and DuckDB's parser reads a no-break space as a plain one.
-        text = sql[base : base + window].replace("\u00a0", " ").replace("\ufeff", " ")
-        data = text.encode()
-        found = [*duckdb.tokenize(text), (len(data), None)]
-        last = base + window >= len(sql)
-        if not last:
-            del found[-3:]  # The window may end inside a token, which can also change the one before.
-            if len(found) < 2:
-                window *= 2
-                continue
-        base += len(data[: found[0][0]].decode())
-        for (start, kind), (stop, _) in pairwise(found):
-            piece = data[start:stop].decode()
-            if kind != duckdb.token_type.comment and piece.strip():
-                yield Token(piece.rstrip(), base, kind in _WORDS)
-            base += len(piece)
-        if last:
-            return
-        window = min(window * 4, _LARGEST_WINDOW)
+from cutline_common.tokens import Token, tokens
 
 
 def split(script: str) -> list[str]:

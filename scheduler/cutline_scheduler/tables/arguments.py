@@ -9,7 +9,7 @@ from cachetools import LRUCache, cached
 
 from cutline_common.quoting import identifier
 from cutline_common.storage import Storage
-from cutline_common.tokens import item_end, tokenize
+from cutline_common.tokens import item_end, tokens
 
 CACHED_FILES = 200_000  # In all the tables that are remembered.
 
@@ -33,15 +33,15 @@ def as_sql(options: Mapping[str, str]) -> tuple[str, ...]:
 @cached(LRUCache(CACHED_FILES, getsizeof=lambda arguments: 100 + len(arguments.paths)), lock=threading.Lock())
 def parse_arguments(text: str, storage: Storage) -> Arguments:
     """Takes apart what DuckDB exports: the paths, then options such as `(header = CAST(TRUE AS BOOLEAN))`."""
-    data, tokens = text.encode(), tokenize(text)
-    end = item_end(tokens, 0)
-    paths = _evaluate(data[: tokens[end - 1].stop].decode(), storage)
+    found = list(tokens(text))
+    end = item_end(found, 0)
+    paths = _evaluate(text[: found[end - 1].end], storage)
     options = {}
-    while end + 1 < len(tokens):
-        item = tokens[end + 1 : (end := item_end(tokens, end + 1))]
+    while end + 1 < len(found):
+        item = found[end + 1 : (end := item_end(found, end + 1))]
         while item[0].text == "(":
             item = item[1:-1]
-        options[item[0].word] = data[item[2].start : item[-1].stop].decode()
+        options[item[0].word] = text[item[2].start : item[-1].end]
     return Arguments((paths,) if isinstance(paths, str) else tuple(paths), options, storage)
 
 
