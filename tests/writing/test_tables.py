@@ -62,7 +62,8 @@ def test_statements_do_what_duckdbs_do(pair, temp):
         "INSERT INTO t WITH none AS (FROM t WHERE a > 99) FROM none",
         f"CREATE {temp} TABLE IF NOT EXISTS t AS SELECT 1",
         f"CREATE OR REPLACE {temp} TABLE t AS FROM t WHERE b = 'x'",
-        f"CREATE OR REPLACE {temp} TABLE t (renamed) AS SELECT sum(a), 1 AS d, 2 AS d FROM t WHERE b = 'X'",
+        f"CREATE OR REPLACE {temp} TABLE t (renamed) AS SELECT sum(a), 1 AS d FROM t WHERE b = 'X'",
+        f"CREATE OR REPLACE {temp} TABLE t AS SELECT *, 2 AS D FROM t",
         f"CREATE OR REPLACE {temp} TABLE t AS PIVOT t ON d USING max(d_1)",
         f"CREATE OR REPLACE {temp} TABLE t AS FROM t LIMIT 0",
     ]:
