@@ -18,7 +18,7 @@ demo: .venv/installed
 	$(BIN)/cutline demo
 
 test: .venv/installed
-	$(BIN)/pytest --quiet -n 2 --dist loadfile --durations 15 $(QUERIES_FLAG)
+	$(BIN)/pytest --quiet -n 2 --dist loadfile --maxfail 10 --durations 15 $(QUERIES_FLAG)
 
 test-long: .venv/installed
 	$(BIN)/pytest --quiet -n 2 --fuzz-cases $(or $(CASES),5000) -k generat

@@ -8,8 +8,9 @@ def market(twins):
     # Right times are distinct within a key, since DuckDB does not say which of two tied rows it takes.
     twins.table(
         "quotes",
-        """SELECT nullif(n % 3, 2) AS k, CAST(if(n = 7, NULL, n * 2) AS DOUBLE) AS t, 'q' || n AS note, nullif(n % 4, 0) AS px,
-            TIMESTAMP '2024-01-01' + to_minutes(n * 2) AS ts FROM range(30) AS r(n) ORDER BY hash(n)""",
+        """SELECT nullif(n % 3, 2) AS k, CAST(if(n = 7, NULL, n * 2) AS DOUBLE) AS t, 'q' || n AS note,
+            nullif(n % 4, 0) AS px, TIMESTAMP '2024-01-01' + to_minutes(n * 2) AS ts
+            FROM range(30) AS r(n) ORDER BY hash(n)""",
         group_rows=8,
     )
     twins.table(

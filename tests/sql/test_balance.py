@@ -101,7 +101,7 @@ def test_the_partial_step_is_skipped_only_where_it_would_not_reduce(twins):
 
 def test_a_shared_expression_is_scanned_once(spread):
     spread.table("t", f"SELECT n FROM range({ROWS}) AS r(n)", group_rows=5000)
-    sql = "WITH g AS MATERIALIZED (SELECT n % 9 AS k, sum(n) AS s FROM t GROUP BY k) FROM g AS a JOIN g AS b ON a.k = b.k + 1"
+    sql = "WITH g AS MATERIALIZED (SELECT n % 9 AS k, sum(n) FROM t GROUP BY k) FROM g a JOIN g b ON a.k = b.k + 1"
     assert sum(task["rows_in"] for stage in spread.check(sql)["stages"] for task in stage["tasks"]) < ROWS * 1.1
 
 
