@@ -1,6 +1,7 @@
 """A real scheduler against a thousand simulated executors, which answer every task at once with a real sketch."""
 
 import asyncio
+import gc
 import itertools
 import resource
 import time
@@ -39,7 +40,6 @@ class Tally:
     """What the executors saw of one job, by stage."""
 
     first_launch: dict[int, float] = field(default_factory=dict)
-    last_report: dict[int, float] = field(default_factory=dict)
     tasks: Counter[int] = field(default_factory=Counter)
     part_bytes: Counter[int] = field(default_factory=Counter)
     context_bytes: Counter[int] = field(default_factory=Counter)
@@ -84,11 +84,10 @@ class Simulation:
             while order := await call.read():
                 if order.HasField("launch"):
                     await call.write(self._answer(order.launch))
-                    self.tally.last_report[order.launch.id.stage] = time.perf_counter()
 
     def _answer(self, launch: pb.Launch) -> pb.FromExecutor:
         tally, stage = self.tally, launch.id.stage
-        tally.first_launch.setdefault(stage, time.perf_counter())
+        tally.first_launch.setdefault(stage, time.time())
         tally.tasks[stage] += 1
         tally.part_bytes[stage] += len(launch.part)
         tally.context_bytes[stage] += len(launch.context.packed)
@@ -111,14 +110,17 @@ async def measure(table: Path, executors: int, producers: int, consumers: int) -
                 result = await asyncio.to_thread(db.sql, f"FROM {literal(str(table))} ORDER BY x")
                 cpu = sum(scheduler.cpu_times()[:2]) - cpu
             memory = scheduler.memory_info().rss
-            cuts = len((await asyncio.to_thread(result.report))["stages"][0]["cuts"])
+            sorting = (await asyncio.to_thread(result.report))["stages"][0]
             for task in running:
                 task.cancel()
-    assert tally.tasks == {0: producers, 1: consumers} and cuts == consumers - 1, (tally.tasks, cuts)
+        del running, task
+        gc.collect()  # Only that closes the connections, which would each log the scheduler's going.
+    assert tally.tasks == {0: producers, 1: consumers} and len(sorting["cuts"]) == consumers - 1
+    last_accepted = max(task["started_at"] + task["seconds"] for task in sorting["tasks"])
     return [
         f"{producers:,} x {consumers:,}",
-        at_least(producers / (tally.last_report[0] - tally.first_launch[0]), 2000, "/s"),
-        at_most(tally.first_launch[1] - tally.last_report[0], 2, " s"),
+        at_least(producers / (last_accepted - tally.first_launch[0]), 2000, "/s"),
+        at_most(tally.first_launch[1] - last_accepted, 2, " s"),
         f"{cpu:.1f} s",
         f"{memory / 1e6:.0f} MB",
         f"{tally.part_bytes[1] / consumers:.0f} B",
@@ -141,7 +143,7 @@ def run(bench: Bench) -> list[Section]:
         f"**Simulated.** A real scheduler, logging every task, runs an ORDER BY on {executors:,} simulated executors. "
         f"Each has its own gRPC connection and answers at once, with a real sketch of {KEYS_PER_TASK:,} doubles. They "
         "run in one process on the same machine, and send no heartbeats. "
-        " The third column is the time from the last producer's report to the "
+        " The third column is the time from accepting the last report to the "
         "first consumer's launch. Four times the consumers should change neither the memory nor the size of a message."
     )
     header = [
