@@ -212,6 +212,7 @@ class Coordinator:
         def forget(task: asyncio.Task[None]) -> None:
             self._courses.remove(task)
             del self._live[job.id]
+            job.execution = None  # They refer to each other, and its sketches should not wait for the collector.
 
         self._live[job.id] = job
         self._courses.add(task := asyncio.create_task(course))

@@ -1,8 +1,10 @@
 """The coordinator on a plain event loop, with one pretend executor: writes, restarts, expiry and limits."""
 
 import asyncio
+import gc
 import shutil
 import threading
+import weakref
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 
@@ -107,6 +109,21 @@ async def test_a_result_can_be_read_from_any_row_until_it_is_released(_):
                 await anext(coordinator.watch(job))
             assert (await coordinator.report(job))["stages"][0]["tasks"][0]["rows_out"] == 3
             await asyncio.sleep(0.05)
+
+
+@asynchronous
+async def test_a_released_job_is_freed_without_the_collector(_):
+    async with running() as coordinator:
+        job = await coordinator.submit(REQUEST)
+        execution = weakref.ref(coordinator.driver.followers[job])
+        await finish_task(coordinator)
+        coordinator.release(job)
+        gc.disable()
+        try:
+            while execution():
+                await asyncio.sleep(0.01)
+        finally:
+            gc.enable()
 
 
 @asynchronous

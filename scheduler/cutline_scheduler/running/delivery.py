@@ -68,8 +68,8 @@ async def read(
                         edition, skip = part.edition, position
                         yield ResultBatch(index, edition, pa.RecordBatch.from_arrays(unseen.columns, schema=job.schema))
         except LostInput as error:
-            assert job.execution
-            job.execution.unreadable(part, error)
+            if job.execution:
+                job.execution.unreadable(part, error)
         else:
             index, skip = index + 1, 0
 
