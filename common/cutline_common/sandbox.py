@@ -17,7 +17,7 @@ from cutline_common.storage import Storage
 SPAN_PREFIX = "span://task/"
 
 _SESSION_SETTINGS = ["TimeZone", "Calendar", "default_order", "default_null_order", "search_path", "schema"]
-_SCAN_SETTINGS = ["enable_profiling", "parquet_metadata_cache"]
+_OWN_SETTINGS = ["enable_profiling", "parquet_metadata_cache", "max_expression_depth"]
 _PASSED_THROUGH = re.compile(
     r"(?:[\w ]+: )*(?:Traceback \(most.*\n(?:  .*\n)*|Python exception .*?: )?QueryError: (.*)"
 )
@@ -39,7 +39,7 @@ def open_sandboxed(storage: Storage, settings: Mapping[str, Any]) -> duckdb.Duck
     if not storage.unrestricted:
         connection.execute("SET allowed_directories = ?", [[*storage.data, SPAN_PREFIX]])
         connection.execute("SET enable_external_access = false")
-    connection.execute(f"SET allowed_configs = {_SESSION_SETTINGS + _SCAN_SETTINGS}; SET lock_configuration = true")
+    connection.execute(f"SET allowed_configs = {_SESSION_SETTINGS + _OWN_SETTINGS}; SET lock_configuration = true")
     return connection
 
 

@@ -72,6 +72,14 @@ def test_the_last_of_tied_right_rows_wins_at_every_partition_count(twins, operat
         assert result.arrow()["n"].to_pylist() == expected
 
 
+def test_an_order_by_on_the_right_side_decides_its_ties(twins):
+    twins.table("quotes", "SELECT 0 AS t, n FROM range(30) AS r(n)", files=3)
+    for partitions in (0, 3):
+        twins.set(partitions=partitions, split_bytes=min(1, partitions))
+        result = twins.db.sql("SELECT n FROM range(1) ASOF JOIN (FROM quotes ORDER BY n DESC) ON range >= t")
+        assert result.arrow()["n"].to_pylist() == [0]
+
+
 @pytest.mark.parametrize("keys", ["", "a.k = b.k AND"])
 def test_no_task_reads_a_quarter_with_no_key_or_a_hot_one(twins, keys):
     rows = "SELECT if(n % 5 = 0, n % 50, 1) AS k, n * 7919 % 20000 * 2 + {} AS t, n FROM range(20000) AS r(n)"

@@ -273,6 +273,12 @@ def test_describe_and_summarize(twins):
     assert twins.db.sql("SUMMARIZE t").arrow()["avg"].to_pylist() == ["2.0", None]
 
 
+def test_a_very_deep_expression_runs_whole(twins):
+    twins.table("t", "SELECT range AS a FROM range(4)", files=2)
+    report = twins.check(f"SELECT {' + '.join(['a'] * 300)} AS total FROM t", distributed=False)
+    assert "nested more than 200 deep" in report["stages"][0]["serial_reason"]
+
+
 def test_explain_analyze(twins):
     twins.table("t", "SELECT range AS a FROM range(100)", files=2)
     twins.set(partitions=4, split_bytes=1)

@@ -8,6 +8,7 @@ import duckdb
 import msgspec
 
 from cutline_common.quoting import literal
+from cutline_scheduler.planner.expressions import quote_lookalikes
 from cutline_scheduler.planner.membership import LongLists
 
 Tree = dict[str, Any]
@@ -20,6 +21,8 @@ DISABLED_OPTIMIZERS = (
     "partitioned_execution,window_rewriter,sampling_pushdown,type_pushdown,scalar_fn_pushdown,remote_pushdown,"
     "distinct_aggregate_rewrite"
 )
+# The time to export an expression grows with the cube of its depth: half a second here, a minute at DuckDB's own limit.
+EXPORTED_DEPTH = 200
 
 
 class Unsupported(Exception):
@@ -35,16 +38,20 @@ class Export:
 
 def export(connection: duckdb.DuckDBPyConnection, sql: str, parameters: Parameters) -> Export:
     try:
+        connection.execute(f"SET SESSION max_expression_depth = {EXPORTED_DEPTH}")
         rows = connection.execute(f"EXPLAIN (SQL) {sql}", parameters).fetchall()
     except (duckdb.InterruptException, duckdb.OutOfMemoryException):
         raise
     except duckdb.Error as error:
+        if "Max expression depth" in str(error):
+            raise Unsupported(f"it is nested more than {EXPORTED_DEPTH} deep") from error
         # Whoever runs it whole binds it again, and so reports a fault in the query against the user's own text.
         raise Unsupported(f"DuckDB cannot export its plan ({str(error).splitlines()[0]})") from error
+    finally:
+        connection.execute("RESET SESSION max_expression_depth")
     lists = LongLists()
-    text = lists.extract(rows[0][-1])
+    text = quote_lookalikes(lists.extract(rows[0][-1]))
     # Bound parameters would make DuckDB import pandas, so the text goes in as a literal.
-
     rows = connection.execute(
         f"SELECT json_serialize_sql({literal(text)}, skip_null := true, skip_empty := true)"
     ).fetchall()

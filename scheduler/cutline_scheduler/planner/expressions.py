@@ -10,6 +10,15 @@ _VOLATILE = re.compile(rf"{QUOTED}|\b(random|uuid|uuidv4|uuidv7|gen_random_uuid|
 _NAME = re.compile(r"c\d+_")
 
 
+def quote_lookalikes(sql: str) -> str:
+    """Quote users' struct fields and lambda parameters that would pass for the planner's columns."""
+    return _COLUMN.sub(lambda match: f'"{match[1]}"' if match[1] else match[0], sql) if _NAME.search(sql) else sql
+
+
+def lookalikes(sql: str) -> set[str]:
+    return set(_NAME.findall(sql.lower()))
+
+
 def is_column(sql: str) -> bool:
     return _NAME.fullmatch(sql) is not None
 

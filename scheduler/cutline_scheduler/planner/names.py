@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import duckdb
 
-from cutline_scheduler.planner.expressions import balanced, columns_in, is_column, substitute
+from cutline_scheduler.planner.expressions import balanced, columns_in, is_column, quote_lookalikes, substitute
 from cutline_scheduler.planner.membership import probed_lists
 
 _COLLATION = re.compile(r'\bCOLLATE ((?:\w+|"[\w.]+")(?:\.\w+)*)(?: AS VARCHAR)?\)?$')
@@ -15,6 +15,7 @@ _PLAIN_CAST = re.compile(r"CAST\((.*) AS (BOOLEAN|INTEGER|BIGINT|HUGEINT|DOUBLE|
 class Names:
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self.connection = connection
+        self.taken: set[str] = set()  # By the user: a lambda parameter of that name would hide the column.
         self._count = 0
         self._types: dict[str, str] = {}
         self._definitions: dict[str, str] = {}
@@ -25,7 +26,7 @@ class Names:
     def typed(self, type_: str, label: str | None = None) -> str:
         """A new column of a known type."""
         name = self._new()
-        self._types[name] = type_
+        self._types[name] = quote_lookalikes(type_)
         if label is not None:
             self._labels[name] = label
         return name
@@ -63,7 +64,7 @@ class Names:
         used = columns_in(sql)
         shape = substitute(sql, dict(zip(used, self.types(used), strict=True)))
         if shape not in self._shapes:
-            self._shapes[shape] = str(self.bind(sql).types[0])
+            self._shapes[shape] = quote_lookalikes(str(self.bind(sql).types[0]))
         return self._shapes[shape]
 
     def bind(self, sql: str) -> duckdb.DuckDBPyRelation:
@@ -82,5 +83,6 @@ class Names:
 
     def _new(self) -> str:
         self._count += 1
-        # The underscore keeps these apart from users' lambda parameters and struct fields.
+        while f"c{self._count}_" in self.taken:
+            self._count += 1
         return f"c{self._count}_"

@@ -92,7 +92,10 @@ class _Pruner:
                 sees_order = any(not call.order for call in windows.values())
                 return self._over(replace(node, calls=windows), used, ordered=sees_order)
             case Join():
-                return self._over(node, needed | columns_in(*node.conditions), ordered=False)
+                used = needed | columns_in(*node.conditions)
+                # Of tied right rows, an ASOF join takes the last.
+                sides = ((node.left, False), (node.right, node.asof))
+                return node.with_inputs([self.prune(side, used & set(side.columns), ordered=o) for side, o in sides])
             case SetOperation(operator="UNION ALL"):
                 kept = [name for name in node.columns if name in needed]
                 return node.with_inputs([keep(self._below(child, set(kept), ordered), kept) for child in node.children])

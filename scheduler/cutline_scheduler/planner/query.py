@@ -14,7 +14,7 @@ from cutline_common.settings import Settings
 from cutline_common.storage import Storage
 from cutline_scheduler.planner import explain
 from cutline_scheduler.planner.binder import Parameters, Unsupported, export
-from cutline_scheduler.planner.carriers import carrier
+from cutline_scheduler.planner.carriers import carrier, check_carried
 from cutline_scheduler.planner.lift import lift
 from cutline_scheduler.planner.membership import LongLists
 from cutline_scheduler.planner.names import Names
@@ -45,6 +45,7 @@ def plan_query(connection: duckdb.DuckDBPyConnection, sql: str, parameters: Para
     try:
         exported = export(connection, sql, parameters)
         graph = narrow_structs(prune(lift(exported, connection, context.storage, names)), names)
+        check_carried(graph, exported.text, names)
         lists, setup = exported.lists, tuple[str, ...]()
     except (Unsupported, RecursionError) as why:
         reason = "its plan is too deep" if isinstance(why, RecursionError) else str(why)

@@ -66,3 +66,12 @@ SELECT median(i) FILTER (i < 5), quantile_cont(d, [0.5]) FILTER (i < 0), percent
 SELECT quantile_disc(i, [0.55, 0.5500000001, 0.1::DOUBLE + 0.2::DOUBLE]) FROM t;
 -- => [([54, 55, 29],)]
 SELECT median(DISTINCT d), mad(i) FROM t;
+
+## the top of a descending percentile
+CREATE TABLE t AS SELECT n FROM range(24) AS s(n);
+SELECT percentile_disc(0) WITHIN GROUP (ORDER BY n DESC), percentile_cont([0, 0.5]) WITHIN GROUP (ORDER BY n DESC) FROM t;
+-- => [(23, [23.0, 11.5])]
+
+## a pivot on many values
+CREATE TABLE t AS SELECT n, n % 2 AS odd FROM range(24) AS s(n);
+PIVOT t ON n USING count(*);

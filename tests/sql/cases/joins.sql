@@ -75,3 +75,21 @@ WITH drawn AS MATERIALIZED (SELECT n, random() AS r FROM t) SELECT count(*) FROM
 -- => [(12,)]
 SELECT count(DISTINCT r) FROM t, (SELECT random() AS r FROM t WHERE n = 3);
 -- => [(1,)]
+
+## values that are equal but spelt differently
+CREATE TABLE t AS SELECT CAST(n AS INTEGER) AS n, chr(CAST(97 + n AS INTEGER)) AS s FROM range(18) AS s(n);
+SELECT count(*) FROM (SELECT to_months(n) FROM t INTERSECT SELECT to_days(30 * n) FROM t);
+-- => [(18,)]
+SELECT count(*) FROM (SELECT s COLLATE de.nocase, n::VARCHAR COLLATE posix FROM t INTERSECT SELECT upper(s), n::VARCHAR FROM t);
+-- => [(18,)]
+SELECT count(*) FROM (SELECT [s COLLATE nocase] FROM t INTERSECT SELECT [upper(s) COLLATE nocase] FROM t);
+-- serial: nested strings
+
+## a condition on a hot key tells zero from minus zero
+CREATE TABLE t AS SELECT n, n // 1100 AS k, CAST(if(n % 2 = 0, '0', '-0') AS DOUBLE) AS zero FROM range(1200) AS s(n);
+SELECT count(*) FROM t AS a SEMI JOIN t AS b ON a.k = b.k AND a.zero::VARCHAR || b.n = '0.07';
+-- => [(550,)]
+
+## a recursion that reads its earlier rounds
+WITH RECURSIVE r(n) AS (SELECT 1 UNION SELECT n + 1 FROM recurring.r WHERE n < 4) FROM r;
+-- serial: earlier rounds

@@ -70,6 +70,13 @@ SELECT CAST(COLUMNS(*) AS VARCHAR) FROM (
     SELECT CAST('10:00:00+0' || n AS TIMETZ) AS a, CAST(n AS BIT) AS b, to_hours(3000000 + n) AS c,
         [{'at': CAST('01:02:03-0' || n AS TIMETZ)}] AS d, MAP {n: to_days(CAST(n AS INTEGER))} AS e, (n, 'x') AS f,
         CAST(n AS UHUGEINT) + 340282366920938463463374607431768211440 AS g, CAST(n AS BIGNUM) AS h,
-        CAST(union_value(i := n) AS UNION(i BIGINT, s VARCHAR)) AS i, CAST(n AS VARIANT) AS j, to_json([n]) AS k, NULL AS l
+        CAST(union_value(i := n) AS UNION(i BIGINT, s VARCHAR)) AS i, to_json([n]) AS k, NULL AS l
     FROM t ORDER BY n DESC OFFSET 1);
 SELECT n, n, 'a' || chr(0) || n AS "odd ""name""", to_days(CAST(n AS INTEGER)), CAST(n AS HUGEINT), NULL FROM t ORDER BY n DESC;
+
+## names like the planner's own, the largest limit, and a type that cannot be shuffled
+CREATE TABLE t AS SELECT n, {'c1_': n, 'c99_': 1} AS s FROM range(12) AS s(n);
+SELECT s, {'c98_': n}, list_transform([1], lambda c1_: c1_ + n), list_transform([1], lambda C2_: C2_ + n) FROM t ORDER BY n;
+SELECT n FROM t LIMIT 4611686018427387904 OFFSET 4611686018427387904;
+SELECT v::VARCHAR FROM (SELECT n::VARIANT AS v FROM t ORDER BY n LIMIT 2);
+-- serial: VARIANT

@@ -8,7 +8,7 @@ import duckdb
 from cutline_common.storage import Storage
 from cutline_scheduler.planner import printer
 from cutline_scheduler.planner.binder import Export, Tree, Unsupported
-from cutline_scheduler.planner.expressions import MARKER, columns_in, is_volatile
+from cutline_scheduler.planner.expressions import MARKER, columns_in, is_volatile, lookalikes
 from cutline_scheduler.planner.lift.selects import Computed, Select, conjuncts
 from cutline_scheduler.planner.lift.sources import Sources
 from cutline_scheduler.planner.lift.text import Scope, Text
@@ -47,6 +47,7 @@ Visible = Mapping[str, tuple[int | str, list[str]]]
 
 
 def lift(export: Export, connection: duckdb.DuckDBPyConnection, storage: Storage, names: Names) -> Graph:
+    names.taken = lookalikes(export.text.decode())
     text = Text(export)
     lifter = _Lifter(text, Sources(text, connection, storage, names), names)
     root, columns = lifter.query(export.tree, {})
@@ -86,6 +87,8 @@ class _Lifter:
         columns = [self._names.define(*stack) for stack in zip(*(columns for _, columns in branches), strict=True)]
         children = tuple(Project(node, dict(zip(columns, own, strict=True))) for node, own in branches)
         operator, keeps_all = tree["setop_type"], tree.get("setop_all", False)
+        if operator != "UNION" or not keeps_all:
+            self._text.check_comparable(columns, self._names)
         if operator == "UNION":
             return SetOperation(children) if keeps_all else Distinct(SetOperation(children), tuple(columns))
         if operator not in ("INTERSECT", "EXCEPT"):
@@ -130,7 +133,7 @@ class _Lifter:
             columns = list(node.columns)
         else:
             return self._sources.lift(tree)
-        aliases = tree.get("column_name_alias", [])
+        aliases = tree.get("column_name_alias") or [f"c{index}" for index in range(len(columns))]
         return node, {f"{tree.get('alias')}.{alias}": column for alias, column in zip(aliases, columns, strict=False)}
 
     def _reference(self, target: int | str, columns: list[str]) -> Node:

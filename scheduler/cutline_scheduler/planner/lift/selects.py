@@ -124,6 +124,7 @@ class Select:
                 groupings.append((name, tuple(self._item(child) for child in tree["children"])))
             else:
                 call = self._call(tree, computed, tree.get("filter"), tree.get("order_bys", {}).get("orders", []))
+                self._text.check_comparable(call.columns, self._names)
                 name = self._names.define(call.sql)
                 calls[name] = call
             self._swaps[id(tree)] = name

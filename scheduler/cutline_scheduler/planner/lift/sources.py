@@ -36,6 +36,8 @@ class Sources:
             case "EXPRESSION_LIST":
                 rows = ", ".join(f"({', '.join(self._text.of(item, {}) for item in row)})" for row in tree["values"])
                 return self._made(f"(VALUES {rows})", "values", len(tree["values"])), {}
+            case "BASE_TABLE" if tree.get("schema_name") == "recurring":
+                raise Unsupported("its recursion reads all of its earlier rounds")
             case "BASE_TABLE":
                 path = (tree[part] for part in ("catalog_name", "schema_name", "table_name") if part in tree)
                 node = self._local(".".join(map(identifier, path)))

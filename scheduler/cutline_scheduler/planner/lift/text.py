@@ -1,11 +1,12 @@
 """Cuts expressions out of the exported SQL, and puts the planner's names for their columns."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from cutline_scheduler.planner.binder import Export, Tree, Unsupported
 from cutline_scheduler.planner.expressions import MARKER, QUOTED, balanced
+from cutline_scheduler.planner.names import Names
 
 Scope = Mapping[str, str]  # From "r3.c0", or MARKER, to a column.
 
@@ -20,7 +21,7 @@ class Text:
     def __init__(self, export: Export) -> None:
         self._export = export
         # Where nothing has a collation, the export's COLLATE C only hides that a key is a plain column.
-        self._collated = _COLLATED.search(export.text) is not None
+        self.collated = _COLLATED.search(export.text) is not None
 
     def of(self, tree: Tree, scope: Scope, swaps: Sequence[tuple[Tree, str]] = (), *, probe: bool = False) -> str:
         """The expression's SQL, with a column in place of each subtree in `swaps`. `probe` allows subqueries."""
@@ -36,6 +37,11 @@ class Text:
         sql = _TOKEN.sub(lambda match: self._token(match, scope), sql)
         return self._export.lists.restore(sql, probe=probe and "lambda" not in sql and "TRY(" not in sql)
 
+    def check_comparable(self, columns: Iterable[str], names: Names) -> None:
+        """For operators whose keys the export does not collate. An exchange keeps only a plain string's collation."""
+        if self.collated and any(type_ != "VARCHAR" and "VARCHAR" in type_ for type_ in names.types(columns)):
+            raise Unsupported("it compares nested strings that may have a collation")
+
     def _token(self, match: re.Match[str], scope: Scope) -> str:
         match match.lastgroup:
             case "catalog":
@@ -43,7 +49,7 @@ class Text:
             case "space":
                 return " "
             case "binary":
-                return " COLLATE C" if self._collated else ""
+                return " COLLATE C" if self.collated else ""
             case "subquery":
                 raise Unsupported("its plan has a subquery inside an expression")
             case "column":

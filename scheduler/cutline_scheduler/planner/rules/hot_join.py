@@ -4,6 +4,7 @@ An inner join can split either side. So the pairs come from an inner join, and w
 looked up among the distinct values that did, which are few for a hot key.
 """
 
+import re
 from dataclasses import replace
 
 from cutline_scheduler.planner.expressions import columns_in
@@ -17,6 +18,7 @@ from cutline_scheduler.planner.nodes import (
     Node,
     Project,
     SetOperation,
+    extend,
     keep,
 )
 from cutline_scheduler.planner.rules.join_sides import mirrored
@@ -26,7 +28,7 @@ def rewrite_hot_join(node: Join, names: Names) -> Node:
     node = replace(node, cooled=True)
     match node.kind:
         case JoinKind.MARK:
-            return replace(node, right=_distinct(node.right, node))
+            return replace(node, right=_distinct(*_read_of(node.right, node, names)))
         case JoinKind.SEMI | JoinKind.ANTI:
             return _lookup(node, names)
         case JoinKind.RIGHT_SEMI | JoinKind.RIGHT_ANTI:
@@ -43,17 +45,29 @@ def rewrite_hot_join(node: Join, names: Names) -> Node:
 def _lookup(node: Join, names: Names) -> Node:
     """The SEMI or ANTI join, against a right side with no heavy key."""
     if not node.residual and all(comparison.operator in ("=", SAME) for comparison in node.comparisons):
-        return replace(node, right=_distinct(node.right, node))
-    asked = _distinct(node.left, node)
+        return replace(node, right=_distinct(*_read_of(node.right, node, names)))
+    left, read = _read_of(node.left, node, names)
+    asked = _distinct(left, read)
     pairs = replace(node, left=asked, kind=JoinKind.INNER)
     renames = {names.define(column): column for column in asked.columns}
     matched = Project(Aggregate(keep(pairs, asked.columns), asked.columns, {}), renames)
     same = tuple(Comparison(column, SAME, name) for name, column in renames.items())
-    return Join(node.left, matched, node.kind, same, cooled=True)
+    return keep(Join(left, matched, node.kind, same, cooled=True), node.columns)
 
 
-def _distinct(side: Node, join: Join) -> Node:
-    """The side's distinct values of what the join's conditions read."""
+def _read_of(side: Node, join: Join, names: Names) -> tuple[Node, tuple[str, ...]]:
+    """The side, and the columns that decide whether a row of it meets the join's conditions."""
+    # An expression can tell equal values apart, such as 0.0 and -0.0, so their text counts too.
+    spelt = (
+        f"encode(CAST({name} AS VARCHAR))"
+        for name in side.columns
+        if name in columns_in(*join.residual)
+        and (names.collation(name) or re.search("FLOAT|DOUBLE|INTERVAL", names.type(name)))
+    )
+    texts = {names.define(sql): sql for sql in spelt}
     used = columns_in(*join.conditions)
-    columns = tuple(name for name in side.columns if name in used)
+    return extend(side, texts), (*(name for name in side.columns if name in used), *texts)
+
+
+def _distinct(side: Node, columns: tuple[str, ...]) -> Node:
     return Aggregate(keep(side, columns), columns, {})

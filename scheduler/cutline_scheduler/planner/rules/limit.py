@@ -12,6 +12,7 @@ from cutline_scheduler.planner.placed import Placed
 from cutline_scheduler.planner.placer import Placer
 
 FEW_ROWS = 10_000
+_MOST_ROWS = 1 << 62  # That DuckDB takes as a limit.
 
 
 async def place_limit(node: Limit, placer: Placer) -> Placed:
@@ -27,7 +28,7 @@ async def place_limit(node: Limit, placer: Placer) -> Placed:
     if small := await placer.small(source):
         return limited(small[0], node)
     if node.limit is not None:
-        first = Limit(node.input, node.offset + node.limit)
+        first = Limit(node.input, min(node.offset + node.limit, _MOST_ROWS))
         if node.offset + node.limit <= FEW_ROWS:
             return limited(placer.gather(limited(source, first)), node)
         if not sort:

@@ -58,7 +58,7 @@ async def _select(source: Placed, column: str, filter_: str | None, calls: dict[
             stated = names.connection.execute(f"SELECT {call.arguments[1]}").fetchall()[0][0]
         picked = []
         for fraction in stated if isinstance(stated, list) else [stated]:
-            fractions.add(1 + fraction if fraction < 0 else fraction)
+            fractions.add(1 + fraction if _from_top(fraction) else fraction)
             pick = _pick(call, fraction, rows, position)
             picked.append(names.define(pick.sql))
             picks[picked[-1]] = pick
@@ -69,9 +69,14 @@ async def _select(source: Placed, column: str, filter_: str | None, calls: dict[
     return Project(Aggregate(Ready(few), (), picks), outputs)
 
 
+def _from_top(fraction: float) -> bool:
+    """DuckDB writes DESC as a negative fraction, so the greatest value is at -0.0."""
+    return math.copysign(1, fraction) < 0
+
+
 def _pick(call: Call, fraction: float, rows: int, position: str) -> Call:
-    """The call that gives one quantile from the rows at its ranks. A negative fraction counts from the top."""
-    descending = fraction < 0
+    """The call that gives one quantile from the rows at its ranks."""
+    descending = _from_top(fraction)
     arguments = call.arguments[:1]
     if call.function in ("median", "quantile_cont"):
         rank = (rows - 1) * abs(fraction)

@@ -48,8 +48,8 @@ async def place_window(node: Window, placer: Placer, top: windows.Top | None = N
         placed = placed.then(Window(placed.node, hashed))
     rows: Node = Ready(placed)
     for partition, whole in plan.joined.items():
-        aggregate = grouped(source, partition, {name: window.call for name, window in whole.items()}, placer)
-        rows = joined_back(rows, partition, aggregate)
+        for aggregate in grouped(source, partition, {name: window.call for name, window in whole.items()}, placer):
+            rows = joined_back(rows, partition, aggregate)
     placed = await placer.place(rows)
     if plan.serial:
         placed = placer.serial(Window(placed.node, plan.serial), [placed], plan.reason)

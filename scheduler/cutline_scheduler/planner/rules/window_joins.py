@@ -4,9 +4,10 @@ Before: SELECT p, sum(v) OVER (PARTITION BY p) FROM t
 After:  SELECT p, s FROM t JOIN (SELECT p AS q, sum(v) AS s FROM t GROUP BY p) ON p IS NOT DISTINCT FROM q
 """
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
-from cutline_scheduler.planner.calls import Call, Edge, WindowCall
+from cutline_scheduler.planner.calls import Call, Edge, SortKey, WindowCall
 from cutline_scheduler.planner.nodes import SAME, Aggregate, Comparison, Filter, Join, JoinKind, Node, Project, Scan
 from cutline_scheduler.planner.placed import Placed, Read, Ready
 from cutline_scheduler.planner.placer import Placer
@@ -40,12 +41,16 @@ def is_cheap_to_repeat(source: Placed) -> bool:
     return plain and is_deterministic(source.node)
 
 
-def grouped(source: Placed, partition: Sequence[str], calls: Mapping[str, Call], placer: Placer) -> Aggregate:
-    """The aggregate, with group columns of its own."""
-    groups = {placer.names.define(column): column for column in partition}
-    used = set().union(*(call.columns for call in calls.values()))
-    arguments = {column: column for column in source.node.columns if column in used}
-    return Aggregate(Project(Ready(source), groups | arguments), tuple(groups), calls, few_groups=True)
+def grouped(source: Placed, partition: Sequence[str], calls: Mapping[str, Call], placer: Placer) -> Iterator[Aggregate]:
+    """The aggregates, with group columns of their own. With no groups, each ORDER BY needs a sort of its own."""
+    families: defaultdict[tuple[SortKey, ...], dict[str, Call]] = defaultdict(dict)
+    for name, call in calls.items():
+        families[() if partition else call.order][name] = call
+    for family in families.values():
+        groups = {placer.names.define(column): column for column in partition}
+        used = set().union(*(call.columns for call in family.values()))
+        arguments = {column: column for column in source.node.columns if column in used}
+        yield Aggregate(Project(Ready(source), groups | arguments), tuple(groups), family, few_groups=True)
 
 
 def joined_back(rows: Node, partition: Sequence[str], aggregate: Aggregate) -> Join:
