@@ -62,6 +62,10 @@ def test_anything_runs_over_a_bounded_frame(small):
     small.check(f"SELECT k, {', '.join(f'{call} OVER ({NEARBY})' for call in calls)} FROM t")
 
 
+def test_whole_table_aggregates_may_want_different_orders(small):
+    small.check("SELECT k, var_pop(v) OVER (), list(v ORDER BY k) OVER (), list(v ORDER BY -k) OVER () FROM t")
+
+
 def test_keys_may_repeat_or_be_constant(small):
     windows = [
         "sum(k) OVER (PARTITION BY v, v ORDER BY v, k, k DESC)",
