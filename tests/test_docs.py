@@ -63,6 +63,7 @@ def make_data(folder):
 
 def run(block, page, names, db):
     assert block.language in RUN, f"mark the block as one of {sorted(RUN | SHOWN)}"
+    assert not re.search(r"s3://|cutline (scheduler|executor)\b", block.code), "a server or a bucket must not be run"
     code = re.sub(r"(127\.0\.0\.1|localhost):50050", db.address, block.code)
     if block.language == "sql":
         db.sql(code).arrow()
