@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The folder that holds tpch/ and tpcds/ queries. Without it, what needs them is skipped.
 QUERIES ?=
-QUERIES_FLAG := $(if $(QUERIES),--queries "$(QUERIES)")
+QUERIES_FLAG := $(if $(QUERIES),--queries="$(QUERIES)")
 STUBS := cutline_common/proto
 protoc = $(BIN)/python -m grpc_tools.protoc -I$(STUBS)=proto --python_out=$(1) --grpc_python_out=$(1) \
 	--plugin=$(BIN)/protoc-gen-mypy --mypy_out=quiet:$(1) proto/*.proto
