@@ -29,6 +29,7 @@ def query_error(error: Exception, temp_dir: Path) -> QueryError:
         return recovered
     # The place that DuckDB points at is in the planner's SQL, which the user has never seen.
     message = str(error).split("\n\nLINE ")[0]
+    message = re.sub(r" when casting from source column c\d+_", "", message)
     if any(sign in message for sign in _DISK_FULL):
         return QueryError(
             f"The disk is full, for the work folder {temp_dir} or the target: {message}", ErrorKind.RESOURCE

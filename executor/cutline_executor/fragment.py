@@ -33,6 +33,7 @@ class Fragment:
         self._store = store
         self._client = client
         self._held = held
+        self._most_spilled = 0
         # DuckDB flattens an input's error to text, which would hide a lost shuffle file from the scheduler.
         self._input_error: Exception | None = None
 
@@ -51,9 +52,17 @@ class Fragment:
         while True:
             with self._running():
                 batch = next(reader, None)
+            self._note_spill()
             if batch is None:
                 return
             yield batch
+
+    def _note_spill(self) -> None:
+        """DuckDB keeps no count of what it spills, so look at its files whenever it takes or gives a batch."""
+        folder = self._context.temp_dir
+        size = sum(path.stat().st_size for path in folder.glob("duckdb_temp*")) if folder else 0
+        self._context.bytes_spilled += max(0, size - self._most_spilled)
+        self._most_spilled = max(size, self._most_spilled)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -82,7 +91,9 @@ class Fragment:
 
     def _watched(self, source: Input) -> Generator[pa.RecordBatch, None, None]:
         try:
-            yield from read_shuffle(source, self._context, self._store, self._client)
+            for batch in read_shuffle(source, self._context, self._store, self._client):
+                yield batch
+                self._note_spill()
         except Exception as error:
             self._input_error = self._input_error or error
             raise

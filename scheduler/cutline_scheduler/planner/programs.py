@@ -59,7 +59,10 @@ class Programs:
         stage = Stage(len(self.stages), inputs, select, columns, output, write, setup)
         repeatable = is_deterministic(node) and (any_order or not any(map(_reorders, node.walk())))
         reason = serial_reason or leaves.serial_reason
-        self.stages.append(PlannedStage(stage, leaves.splits, frozenset(leaves.splittable), reason, repeatable))
+        rows = sum(map(_source_rows, node.walk())) if reason else 0
+        self.stages.append(
+            PlannedStage(stage, leaves.splits, frozenset(leaves.splittable), reason, repeatable, scan_rows=rows)
+        )
         self.trees.append(node)
         return stage.id
 
@@ -128,6 +131,12 @@ def is_deterministic(root: Node) -> bool:
     if any(isinstance(node, Opaque) and not node.repeatable for node in root.walk()):
         return False
     return not is_volatile(printer.query(root, lambda _: ""))
+
+
+def _source_rows(node: Node) -> int:
+    if isinstance(node, Scan):
+        return int(node.table.rows)
+    return node.rows if isinstance(node, Opaque) and not node.children else 0
 
 
 def _reorders(node: Node) -> bool:

@@ -35,7 +35,7 @@ class _Entry:
     exchange: Exchange
     parts: tuple[Part, ...] = ()
     tasks: dict[int, dict[str, Any]] = field(default_factory=dict)  # Of the accepted attempts.
-    readings: set[Reading] = field(default_factory=set)
+    readers: list[tuple[Reading, "_Entry"]] = field(default_factory=list)
     logged: bool = False
 
     @property
@@ -43,8 +43,10 @@ class _Entry:
         match self.planned.stage.output:
             case Plain(purpose):
                 return purpose
+            case Hashed() if {reading for reading, _ in self.readers} == {Reading.WHOLE}:
+                return "broadcast" if any(len(reader.parts) > 1 for _, reader in self.readers) else "gather"
             case Hashed():
-                return "broadcast" if self.readings == {Reading.WHOLE} else "hash"
+                return "hash"
         return "range"
 
     def summary(self) -> dict[str, Any]:
@@ -82,7 +84,9 @@ class Ledger:
             self._entries[planned.stage.id] = _Entry(planned, Exchange(planned.stage))
             for each in planned.stage.inputs:
                 if isinstance(each.source, Shuffle):
-                    self._entries[each.source.stage].readings.add(each.source.reading)
+                    self._entries[each.source.stage].readers.append(
+                        (each.source.reading, self._entries[planned.stage.id])
+                    )
 
     def measure(self, ended: frozenset[int], capacity: Capacity) -> Mapping[int, Measure]:
         for id in ended - self.measures.keys():

@@ -1,0 +1,26 @@
+import pytest
+
+import cutline
+from tests.oracle import Twins
+
+
+@pytest.fixture(scope="module")
+def cramped(tmp_path_factory):
+    with cutline.local(executors=1, memory="200MB") as db, Twins(db, tmp_path_factory.mktemp("cramped")) as twins:
+        twins.table("t", "SELECT n, repeat('x', 60) || n AS s FROM range(1500000) AS r(n)", group_rows=100_000)
+        twins.set(broadcast_bytes=0)
+        yield twins
+
+
+@pytest.mark.parametrize(
+    "rows", ["SELECT s, sum(n) AS n FROM t GROUP BY s", "SELECT a.n, s FROM t AS a JOIN t AS b USING (s)"]
+)
+def test_work_larger_than_memory_takes_more_partitions_or_spills(cramped, rows):
+    def largest_stage(partitions):
+        cramped.set(partitions=partitions)
+        report = cramped.check(f"SELECT count(*), sum(hash(s, n)) FROM ({rows})", distributed=False)
+        return report["stages"][-2]["tasks"]
+
+    assert len(largest_stage(0)) > 2
+    (alone,) = largest_stage(1)
+    assert alone["bytes_spilled"] > 0
