@@ -38,13 +38,16 @@ ENGINE_FUNCTIONS = {
     *["enable_logging", "disable_logging", "enable_profiling", "disable_profiling", "json_execute_serialized_sql"],
     *["add_grammar_extension", "remove_grammar_extension", "create_external_resource", "destroy_external_resource"],
     *["register_external_resource", "register_external_resource_type", "deregister_external_resource"],
+    *["pandas_scan", "python_arrow_scan", "python_map_function"],
 }
+_OF_TABLE_NAME = {"query_table", "histogram", "histogram_values"}
+_SOURCE_IS = (["source", ":="], ["source", "=>"])
 _BEFORE_TABLE = {"from", "join", "pivot", "unpivot", "pivot_wider", "pivot_longer"}
 _CLAUSES = {"from", "select", "values", "where", "group", "having", "qualify", "window", "order", "limit"}
-_BEFORE_QUERY = {"describe", "summarize"}
+_BEFORE_QUERY = {"desc", "describe", "summarize", "table"}
 _MAY_NAME_FILES = re.compile(
-    r"read_|parquet_|sniff_csv|glob|query|able_(logg|profil)ing|_serialized_sql|_grammar_|_external_"
-    r"|(from|join|pivot\w*|describe|summarize|\n|\*/|[^'\s]\s*,)\s*('|\"[^\"]*[./])"
+    r"read_|parquet|[ct]sv|json|glob|histogram|query|able_(logg|profil)ing|_serialized_sql|_grammar_|_external_"
+    r"|(from|join|pivot\w*|table|desc\w*|summarize|\n|\*/|[^'\s]\s*,)\s*('|\"[^\"]*[./])"
 )
 
 Edit = tuple[int, int, str]
@@ -71,7 +74,16 @@ def add_functions(connection: duckdb.DuckDBPyConnection, storage: Storage) -> No
         with storage.side_cursor() as cursor:
             return _Statement(cursor, sql, storage).rewritten()
 
-    connection.create_function("cutline_files", cutline_files, None, duckdb.list_type(duckdb.sqltypes.VARCHAR))
+    def cutline_tables(names):  # type: ignore[no-untyped-def]
+        names = [names] if isinstance(names, str) else names
+        for name in names:
+            if _table_format(path := re.sub('"("?)', r"\1", str(name))):
+                find_files(path, None, storage)
+        return names
+
+    texts = duckdb.list_type(duckdb.sqltypes.VARCHAR)
+    connection.create_function("cutline_files", cutline_files, None, texts)
+    connection.create_function("cutline_tables", cutline_tables, None, texts)
     connection.create_function("cutline_query", cutline_query)
 
 
@@ -85,6 +97,12 @@ def find_files(path: str, format: Format | None, storage: Storage) -> list[str]:
     if files.is_glob(path) and not is_url(path) and not storage.unrestricted:
         files.expand(path, storage)
     return [path]
+
+
+def _table_format(name: str) -> Format | None:
+    """As what DuckDB reads a table of this name. It also takes an extension that a question mark follows."""
+    ends = [mark.start() for mark in re.finditer(r"\?|$", name)]
+    return next((format for end in ends if (format := files.format_of(name[:end]))), None)
 
 
 class _Statement:
@@ -110,20 +128,45 @@ class _Statement:
                 in_from[-1] = word == "from"
             if token.text == "(":
                 yield from self._edit_call(before.word, index)
-            elif word in _BEFORE_TABLE or word in _BEFORE_QUERY or (word == "," and in_from[-1]):
-                yield from self._edit_table(token, "FROM " if word in _BEFORE_QUERY else "")
+            elif token.name and word != ".":
+                path, last = self._dotted_name(index)
+                lead = "FROM " if word in _BEFORE_QUERY else ""
+                expected = lead or word in _BEFORE_TABLE or (word == "," and in_from[-1])
+                if self._is_risky(path) or (expected and (token.string or re.search("[./]", token.quoted or ""))):
+                    yield from self._edit_table(path, (before if word == "table" else token).start, last.end, lead)
+
+    def _dotted_name(self, index: int) -> tuple[str, Token]:
+        """A name and its last token. DuckDB joins the parts of a name that is no table's, and takes that for a path."""
+        parts = [self.tokens[index].name or ""]
+        while index + 2 < len(self.tokens) and self.tokens[index + 1].text == "." and self.tokens[index + 2].name:
+            index += 2
+            parts.append(self.tokens[index].name or "")
+        return ".".join(parts), self.tokens[index]
+
+    def _is_risky(self, path: str) -> bool:
+        """Whether this might reach a state or work folder. The parser is then asked about it, wherever it stands."""
+        if self.storage.unrestricted or not _table_format(path):
+            return False
+        if is_url(self.storage.absolute(path)):
+            return ".." in path  # To DuckDB, an unknown scheme is a folder's name.
+        return files.is_glob(path) or self.storage.is_private(path)
 
     def _edit_call(self, function: str, bracket: int) -> Iterator[Edit]:
         restricted = not self.storage.unrestricted
         if restricted and function in ENGINE_FUNCTIONS:
             raise QueryError(f"{function} is not allowed on a cluster")
-        if function not in FILE_FUNCTIONS and not (restricted and function == "query"):
+        if function not in FILE_FUNCTIONS and not (restricted and function in ("query", *_OF_TABLE_NAME)):
             return
-        argument = self.tokens[bracket + 1 : item_end(self.tokens, bracket + 1)]
-        if not argument or (function in ("glob", "query") and not self._is_table_call(bracket)):
+        arguments = self._arguments(bracket)
+        # A macro's first argument may also be given by name, in any place.
+        by_name = (each[2:] for each in arguments if [token.word for token in each[:2]] in _SOURCE_IS)
+        argument = next(by_name, arguments[0]) if function.startswith("histogram") else arguments[0]
+        if not argument or (function in ("glob", "query", *_OF_TABLE_NAME) and not self._is_table_call(bracket)):
             return
         if function == "query":
             opening, closing = "system.main.cutline_query(", ")"
+        elif function in _OF_TABLE_NAME:
+            opening, closing = "system.main.cutline_tables(", ")" if function == "query_table" else ")[1]"
         elif self._needs_finding(argument[0].string if len(argument) == 1 else None, function):
             closing = f", '{READERS.get(function, '')}')" + ("[1]" if function in _OF_ONE_FILE else "")
             opening = "system.main.cutline_files("
@@ -131,6 +174,14 @@ class _Statement:
             return
         yield argument[0].start, argument[0].start, opening
         yield argument[-1].end, argument[-1].end, closing
+
+    def _arguments(self, bracket: int) -> list[list[Token]]:
+        arguments: list[list[Token]] = []
+        end = bracket
+        while not arguments or (end < len(self.tokens) and self.tokens[end].text == ","):
+            start, end = end + 1, item_end(self.tokens, end + 1)
+            arguments.append(self.tokens[start:end])
+        return arguments
 
     def _needs_finding(self, path: str | None, function: str) -> bool:
         if path is None or (function not in READERS and not self.storage.unrestricted):
@@ -141,28 +192,25 @@ class _Statement:
             return True
         return function in READERS and files.is_folder(path, self.storage)
 
-    def _edit_table(self, token: Token, lead: str) -> Iterator[Edit]:
-        path = token.quoted
-        if not path or not (token.string or re.search("[./]", path)):
-            return
-        format = files.format_of(path)
+    def _edit_table(self, path: str, start: int, end: int, lead: str) -> Iterator[Edit]:
+        format = _table_format(path)
         try:
             if format and not self._needs_finding(path, f"read_{format}"):
                 return
             if not format and (files.is_glob(path) or not files.is_folder(path, self.storage)):
                 return
         except QueryError:
-            if self._is_table(token, lead) and not self._in_catalog(path):
+            if self._is_table(start, end, lead) and not self._in_catalog(path):
                 raise
             return
-        if not self._is_table(token, lead) or self._in_catalog(path):
+        if not self._is_table(start, end, lead) or self._in_catalog(path):
             return
         format = format or self._folder_format(path)
         call = f"{lead}read_{format}(system.main.cutline_files({literal(path)}, '{format}'))"
         name = path.rstrip("/").rpartition("/")[2].partition(".")[0]
-        if name and not files.is_glob(path) and self._parses((token.start, token.end, f"{lead}f() AS t ")):
+        if name and not files.is_glob(path) and self._parses((start, end, f"{lead}f() AS t ")):
             call += f" AS {identifier(name)}"
-        yield token.start, token.end, f" {call} "
+        yield start, end, f" {call} "
 
     def _folder_format(self, folder: str) -> Format:
         found = files.folder_files(folder if is_url(folder) else self.storage.absolute(folder), self.storage)
@@ -176,13 +224,15 @@ class _Statement:
 
     # DuckDB's parser tells what a token stands for, by whether it takes something else in its place.
 
-    def _is_table(self, token: Token, lead: str) -> bool:
-        return self._parses((token.start, token.end, f" {lead}f() WITH ORDINALITY "))
+    def _is_table(self, start: int, end: int, lead: str) -> bool:
+        return self._parses((start, end, f" {lead}f() WITH ORDINALITY "))
 
     def _is_table_call(self, bracket: int) -> bool:
-        """Not the GLOB operator, nor a name with a list of columns: neither takes a named argument."""
-        start = self.tokens[bracket].end
-        return self._parses((start, start, "a := 1, "))
+        """Not the GLOB operator, an aggregate, or a name with a list of columns."""
+        last = bracket + sum(len(argument) + 1 for argument in self._arguments(bracket))
+        if [token.key for token in self.tokens[last + 1 : last + 3]] == ["WITH", "ORDINALITY"]:
+            return True
+        return last < len(self.tokens) and self._is_table(self.tokens[bracket - 1].start, self.tokens[last].end, "")
 
     def _parses(self, edit: Edit) -> bool:
         with suppress(duckdb.ParserException):

@@ -63,9 +63,13 @@ class Storage:
         if not any(f"{real}/".startswith(f"{_real(root).rstrip('/')}/") for root in self.data):
             allowed = ", ".join(self.data) or "none was given"
             raise QueryError(f"Cannot access {path}: it is outside the cluster's --data ({allowed})")
-        if not is_url(real) and _is_private(real):
+        if self.is_private(absolute):
             raise QueryError(f"Cannot access {path}: it is in a state or work folder of the cluster")
         return absolute
+
+    def is_private(self, path: str) -> bool:
+        absolute = self.absolute(path)
+        return not is_url(absolute) and "\0" not in absolute and _is_private(_real(absolute))
 
     def check_listed(self, paths: Iterable[str], listing: str) -> None:
         """Check the many paths that a glob or a folder gave. The refusal does not tell what lies out of reach."""

@@ -52,6 +52,12 @@ def cluster(root):
         ("SELECT HasHeader FROM sniff_csv('open/' || 'a.csv')", True),
         ("FROM query('FROM read_' || 'csv(''open/*.csv'')')", 1),
         ("SELECT 'a' GLOB ('*')", True),
+        ("TABLE 'open/*.csv'", 1),
+        ("SELECT named.n FROM named: 'open/*.csv'", 1),
+        ('FROM "open/*".csv', 1),
+        ("FROM query_table(['open/a.csv'])", 1),
+        ("WITH t AS (SELECT 4 AS n) FROM histogram_values(col_name := n, source := t)", 4),
+        ("SELECT cardinality(histogram('state/a.csv'))", 1),
         ("WITH other AS (SELECT 1), query(n) AS (SELECT 5) FROM query", 5),
     ],
 )
@@ -96,6 +102,25 @@ def test_nothing_else_is_read_or_listed(db, root, path):
         with pytest.raises(QueryError, match=r"^(Permission Error: )?Cannot access") as refusal:
             db.sql(query)
         assert "swordfish" not in str(refusal.value), query
+
+
+@pytest.mark.parametrize("stem", ["state/a", "w?rk/a"])
+def test_no_spelling_of_a_table_is_a_way_round(db, stem):
+    for query in (
+        f'FROM "{stem}".csv',
+        f"FROM named: '{stem}.csv'",
+        f"FROM ('{stem}.csv' AS a CROSS JOIN range(1))",
+        f"FROM range(1) JOIN (SELECT {{'limit': 1}} AS s) ON s.limit = 1, '{stem}.csv'",
+        "FROM 'open/a.csv?/../../state/any.txt'",
+        f"TABLE '{stem}.csv'",
+        f"FROM query_table(['\"{stem}\".csv'])",
+        f"FROM histogram_values(col_name := word, source := '{stem}.csv')",
+        f"FROM read_csv($${stem}.csv$$)",
+    ):
+        with pytest.raises(QueryError, match="state or work folder"):
+            db.sql(f"DESCRIBE {query}")
+    with pytest.raises(QueryError, match="state or work folder"):
+        db.sql(f"DESC '{stem}.csv'")
 
 
 def test_a_macro_or_a_parameter_is_no_way_round(db):
