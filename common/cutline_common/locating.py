@@ -6,16 +6,18 @@ paths go through the function `cutline_files`, which runs whenever they are boun
     FROM 'events'  ->  FROM read_parquet(cutline_files('events', 'parquet')) AS events
 """
 
+import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 import duckdb
 
 from cutline_common import files, object_store
 from cutline_common.errors import QueryError
 from cutline_common.quoting import identifier, literal
-from cutline_common.scans import Format
+from cutline_common.scans import File, Format
 from cutline_common.storage import Storage, is_url
 from cutline_common.tokens import Token, item_end, tokens
 
@@ -52,13 +54,25 @@ _MAY_NAME_FILES = re.compile(
 
 Edit = tuple[int, int, str]
 
+_stamps: ContextVar[list[File] | None] = ContextVar("stamps", default=None)
+
+
+@contextmanager
+def stamping(stamps: list[File]) -> Iterator[None]:
+    """Add to `stamps` the files of every reader that this thread both locates and binds meanwhile."""
+    token = _stamps.set(stamps)
+    try:
+        yield
+    finally:
+        _stamps.reset(token)
+
 
 def locate(connection: duckdb.DuckDBPyConnection, sql: str, storage: Storage) -> str:
     """The statement to bind in place of `sql`. Call it once for each statement: it also starts listings afresh."""
     object_store.forget()
     if not _MAY_NAME_FILES.search(sql.lower()):
         return sql
-    return _Statement(connection, sql, storage).rewritten()
+    return _Statement(connection, sql, storage, stamping=_stamps.get() is not None).rewritten()
 
 
 def add_functions(connection: duckdb.DuckDBPyConnection, storage: Storage) -> None:
@@ -68,7 +82,11 @@ def add_functions(connection: duckdb.DuckDBPyConnection, storage: Storage) -> No
     def find(path: object, format: str) -> list[str]:
         if not isinstance(path, str):
             raise QueryError(f"A path must be text, not {path!r}")
-        return find_files(path, Format(format) if format else None, storage)
+        found = find_files(path, Format(format) if format else None, storage)
+        if format and (stamps := _stamps.get()) is not None:
+            paths = [path for pattern in found for path in files.expand(pattern, storage)]
+            stamps += filter(None, files.stamps(paths, storage))
+        return found
 
     def cutline_query(sql: str) -> str:
         with storage.side_cursor() as cursor:
@@ -106,11 +124,14 @@ def _table_format(name: str) -> Format | None:
 
 
 class _Statement:
-    def __init__(self, connection: duckdb.DuckDBPyConnection, sql: str, storage: Storage) -> None:
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, sql: str, storage: Storage, stamping: bool = False
+    ) -> None:
         self.connection = connection
         self.storage = storage
         self.sql = sql
         self.tokens = list(tokens(sql))
+        self.stamping = stamping  # The text was located before. Now every reader is to go through `cutline_files`.
 
     def rewritten(self) -> str:
         return self._apply(sorted(self._edits()))
@@ -155,6 +176,12 @@ class _Statement:
         restricted = not self.storage.unrestricted
         if restricted and function in ENGINE_FUNCTIONS:
             raise QueryError(f"{function} is not allowed on a cluster")
+        if self.stamping and function not in READERS:
+            text = self.tokens[bracket + 1]
+            if function == "query" and text.string and self._is_table_call(bracket):
+                inner = _Statement(self.connection, text.string, self.storage, stamping=True)
+                yield text.start, text.end, literal(inner.rewritten())
+            return
         if function not in FILE_FUNCTIONS and not (restricted and function in ("query", *_OF_TABLE_NAME)):
             return
         arguments = self._arguments(bracket)
@@ -162,6 +189,8 @@ class _Statement:
         by_name = (each[2:] for each in arguments if [token.word for token in each[:2]] in _SOURCE_IS)
         argument = next(by_name, arguments[0]) if function.startswith("histogram") else arguments[0]
         if not argument or (function in ("glob", "query", *_OF_TABLE_NAME) and not self._is_table_call(bracket)):
+            return
+        if self.stamping and [token.word for token in argument[:5]] == ["system", ".", "main", ".", "cutline_files"]:
             return
         if function == "query":
             opening, closing = "system.main.cutline_query(", ")"
@@ -184,7 +213,7 @@ class _Statement:
         return arguments
 
     def _needs_finding(self, path: str | None, function: str) -> bool:
-        if path is None or (function not in READERS and not self.storage.unrestricted):
+        if path is None or self.stamping or (function not in READERS and not self.storage.unrestricted):
             return True  # A reader's files are checked again when they are settled, and others only here.
         if is_url(self.storage.check(path)) != is_url(path):
             return True
@@ -194,6 +223,8 @@ class _Statement:
 
     def _edit_table(self, path: str, start: int, end: int, lead: str) -> Iterator[Edit]:
         format = _table_format(path)
+        if self.stamping and not (format and (is_url(path) or files.is_glob(path) or os.path.isfile(path))):
+            return  # The name of a CTE, perhaps.
         try:
             if format and not self._needs_finding(path, f"read_{format}"):
                 return

@@ -6,10 +6,11 @@ from contextlib import ExitStack, closing, contextmanager
 import duckdb
 import pyarrow as pa
 
-from cutline_common import ipc
+from cutline_common import files, ipc
+from cutline_common.locating import locate, stamping
 from cutline_common.program import Files, Input, Reading, Rows, Shuffle
 from cutline_common.records import Column, empty_relation
-from cutline_common.scans import Split
+from cutline_common.scans import File, Split
 from cutline_common.shuffle_client import ShuffleClient
 from cutline_executor.context import TaskContext
 from cutline_executor.inputs import read_shuffle
@@ -39,12 +40,24 @@ class Fragment:
 
     def open(self, select: str) -> tuple[Iterator[pa.RecordBatch], pa.Schema]:
         stage = self._context.task.context.stage
-        for statement in stage.setup:
-            self._connection.execute(statement)
         queries = {source.name: self._query(source) for source in stage.inputs}
         ctes = ", ".join(f"{name} AS NOT MATERIALIZED ({query})" for name, query in queries.items() if query)
+        query = f"WITH {ctes} {select}" if ctes else select
+        return self._start_whole(query) if stage.setup or not stage.inputs else self._start(query)
+
+    def _start_whole(self, select: str) -> tuple[Iterator[pa.RecordBatch], pa.Schema]:
+        """SQL that finds its own files. They must stay as they are until the task ends."""
+        storage, stamps = self._context.storage, list[File]()
+        with stamping(stamps):
+            for statement in self._context.task.context.stage.setup:
+                self._connection.execute(locate(self._connection, statement, storage))
+            stamps.clear()  # A macro is bound as it is made, and may not be used.
+            self._held.callback(files.verify, stamps, storage)
+            return self._start(locate(self._connection, select, storage))
+
+    def _start(self, query: str) -> tuple[Iterator[pa.RecordBatch], pa.Schema]:
         with self._running():
-            reader = self._connection.sql(f"WITH {ctes} {select}" if ctes else select).to_arrow_reader(BATCH_ROWS)
+            reader = self._connection.sql(query).to_arrow_reader(BATCH_ROWS)
         self._held.callback(reader.close)
         return self._batches(reader), reader.schema
 
