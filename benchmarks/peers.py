@@ -13,7 +13,7 @@ import cutline
 from cutline_common.quoting import literal
 
 THREADS = 2
-SPARK_SECONDS = 40
+SPARK_SECONDS = 20
 
 Engine = Callable[[str], pa.Table]
 Tables = Mapping[str, Path]
