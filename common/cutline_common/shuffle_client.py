@@ -26,6 +26,8 @@ PAGE_BYTES = 8 * MIB
 _MAX_IN_FLIGHT = 64
 _CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
+    ("grpc.http2.max_frame_size", 8 * MIB),  # The defaults cut a page into many frames, and wait between them.
+    ("grpc.http2.lookahead_bytes", PAGE_BYTES),
     ("grpc.max_metadata_size", MIB),  # A refusal, with its list of lost outputs, travels as metadata.
 ]
 _READ_OPTIONS = pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False)

@@ -29,7 +29,7 @@ from cutline_executor.membership import Membership
 from cutline_executor.options import ExecutorOptions
 from cutline_executor.runner import Slot
 from cutline_executor.shuffle_server import ShuffleServer
-from cutline_executor.store import Store
+from cutline_executor.store import Store, spare_memory
 
 RECONNECT_SECONDS = 0.1
 RECHECK_SECONDS = 5.0  # Between looks at data that could not be seen.
@@ -53,7 +53,7 @@ def serve(options: ExecutorOptions, on_ready: Callable[[str], None] = lambda add
     sys.setswitchinterval(0.001)
     with ExitStack() as stack:
         folder = Path(options.work_dir or stack.enter_context(tempfile.TemporaryDirectory(prefix="cutline-")))
-        store = stack.enter_context(closing(Store(folder.absolute())))
+        store = stack.enter_context(closing(Store(folder.absolute(), spare_memory(memory, slots))))
         make_private(folder)
         server = ShuffleServer(store, options.listen, access)
         stack.callback(server.stop)
@@ -158,11 +158,12 @@ class Agent:
         self._store.address = welcome.address
         storage = Storage(tuple(welcome.data), welcome.unrestricted)
         problems = _look_at(storage)
-        share = self._hello.memory // self._hello.slots
+        memory, count = self._hello.memory, self._hello.slots
+        share = (memory - spare_memory(memory, count)) // count
         with ExitStack() as stack:
             # By this deadline the scheduler has dropped a peer that is silent.
             client = stack.enter_context(closing(ShuffleClient(self._access, 10 * welcome.heartbeat_seconds)))
-            folders = [self._store.folder / f"slot-{index}" for index in range(self._hello.slots)]
+            folders = [self._store.folder / f"slot-{index}" for index in range(count)]
             slots = [stack.enter_context(closing(Slot(self._store, client, storage, share, each))) for each in folders]
             crew = Crew(slots, self._store, membership.send)
             stack.callback(crew.close)
@@ -170,7 +171,7 @@ class Agent:
             stack.callback(setattr, self, "_crew", None)
             membership.ready(problems)
             self._crew = crew
-            log.info("executor_registered", executor=welcome.name, slots=self._hello.slots, memory=self._hello.memory)
+            log.info("executor_registered", executor=welcome.name, slots=count, memory=memory)
             for problem in problems:
                 log.warning("executor_cannot_see_data", problem=problem)
             if problems:

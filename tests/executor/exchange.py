@@ -26,11 +26,11 @@ PLENTY = 1 << 30
 class Exchange:
     """Producers take turns on the two stores. Consumers run on the first, so they read both locally and by Flight."""
 
-    def __init__(self, folder, access=None):
+    def __init__(self, folder, access=None, memory=0):
         self.access = access or Access("secret")
         self.folder = folder
         self.duckdb = duckdb.connect(config={"threads": 1})
-        self.stores = [Store(folder), Store(folder)]
+        self.stores = [Store(folder, memory), Store(folder, memory)]
         self.servers = [ShuffleServer(store, "127.0.0.1:0", self.access) for store in self.stores]
         for store, server in zip(self.stores, self.servers, strict=True):
             store.address = f"127.0.0.1:{server.port}"

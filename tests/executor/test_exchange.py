@@ -13,7 +13,8 @@ from cutline_common.settings import MIB, Settings
 from cutline_common.shuffle import MAX_PER_REQUEST, Fetch, Locate, Piece
 from cutline_common.tasks import Buckets, HashShare, PartShare, RangeShare, TaskId
 from cutline_executor import batches, inputs
-from tests.executor.exchange import JOB, Exchange
+from cutline_executor.store import allowance
+from tests.executor.exchange import JOB, PLENTY, Exchange
 
 ASCENDING = (SortField(),)
 EVERYTHING = RangeShare(0, None, None)
@@ -37,10 +38,11 @@ VALUES = {
 }
 
 
-@pytest.fixture(scope="module")
-def exchange(tmp_path_factory):
-    with Exchange(tmp_path_factory.mktemp("work")) as exchange:
-        yield exchange
+@pytest.fixture(scope="module", params=[0, PLENTY], ids=["in files", "in memory"])
+def exchange(request, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch, Exchange(tmp_path_factory.mktemp("work"), None, request.param) as made:
+        patch.setattr(allowance, "SMALLEST_RUN", 1)
+        yield made
 
 
 @pytest.fixture(scope="module")

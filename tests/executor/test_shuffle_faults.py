@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import msgspec
@@ -26,7 +25,7 @@ from cutline_common.shuffle import MAX_PER_REQUEST, Fetch, Locate, Piece
 from cutline_common.shuffle_client import ShuffleClient
 from cutline_common.tasks import PartShare, Source, TaskId
 from cutline_executor.shuffle_server import ShuffleServer
-from cutline_executor.store import Store, pages, reserve
+from cutline_executor.store import Store, pages
 from tests.executor.exchange import JOB, Exchange
 
 LOCAL, REMOTE = 0, 1
@@ -251,30 +250,6 @@ def test_dropping_removes_files(exchange):
     assert (store.jobs(), list(store.folder.iterdir())) == ({JOB}, [kept])
     store.drop_job(JOB)
     assert (store.jobs(), list(store.folder.iterdir())) == (set(), [])
-
-
-def test_a_deleted_files_space_goes_to_the_next_write_or_is_freed_in_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(reserve, "SMALLEST_FILE", 1000)
-    monkeypatch.setattr(reserve, "MOST_BYTES", 150_000)
-    held = reserve.Reserve()
-
-    def delete(size):
-        (tmp_path / "old").write_bytes(bytes(size))
-        held.delete(tmp_path / "old")
-        assert list(tmp_path.iterdir()) == []
-        return held.size
-
-    assert [delete(size) for size in (999, 100_000, 100_000)] == [0, 100_000, 150_000]
-    writer = pages.PageWriter(tmp_path / "old", held)
-    writer.append(pa.py_buffer(bytes(70_000)))
-    writer.close()
-    assert held.size == 80_000
-    monkeypatch.setattr(reserve, "LINGER_SECONDS", 0.01)
-    delete(1000)
-    deadline = time.monotonic() + 30
-    while held.size:
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_a_store_outlives_the_deletion_of_its_folder(exchange):

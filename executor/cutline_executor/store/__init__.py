@@ -1,5 +1,6 @@
-"""The outputs that an executor holds: for each a file of runs, and an index in memory."""
+"""The outputs that an executor holds: for each an index, and runs in memory or in a file."""
 
+from cutline_executor.store.allowance import spare_memory
 from cutline_executor.store.store import Store
 
-__all__ = ["Store"]
+__all__ = ["Store", "spare_memory"]

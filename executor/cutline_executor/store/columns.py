@@ -1,4 +1,4 @@
-"""How a column of a run lies in its file, so that any of its rows can be read without the rest."""
+"""How a column of a run is stored, so that any of its rows can be read without the rest."""
 
 import bisect
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from cutline_executor.batches import regroup
 from cutline_executor.kernels.buffers import allocate, fixed_bits, offset_type, view
-from cutline_executor.store.pages import PAGE_BYTES, Extent, PageReader, PageWriter
+from cutline_executor.store.pages import PAGE_BYTES, Append, Extent, PageReader
 
 NESTED_BLOCK_BYTES = 4 * PAGE_BYTES
 
@@ -87,14 +87,14 @@ class NestedColumn:
 StoredColumn = FixedColumn | BytesColumn | NestedColumn
 
 
-def write_column(file: PageWriter, column: pa.Array) -> StoredColumn:
+def write_column(append: Append, column: pa.Array) -> StoredColumn:
     """Appends a column of at least one row."""
     rows, bits = len(column), fixed_bits(column.type)
     if column.offset and (column.null_count or bits in (None, 1)):
         column = pa.concat_arrays([column])  # A copy's bitmaps and offsets start with its first row.
     if bits:
         values = column.buffers()[1].slice(column.offset * bits // 8, (rows * bits + 7) // 8)
-        return FixedColumn(column.type, bits, _write_validity(file, column), file.append(values))
+        return FixedColumn(column.type, bits, _write_validity(append, column), append(values))
     if dtype := offset_type(column.type):
         _, offset_buffer, data = column.buffers()
         offsets = view(offset_buffer, dtype, 0, rows + 1)
@@ -103,16 +103,16 @@ def write_column(file: PageWriter, column: pa.Array) -> StoredColumn:
         return BytesColumn(
             column.type,
             offsets.dtype,
-            _write_validity(file, column),
-            file.append(pa.py_buffer(offsets)),
-            file.append(pa.py_buffer(view(data, np.uint8, 0, offsets[-1]))),
+            _write_validity(append, column),
+            append(pa.py_buffer(offsets)),
+            append(pa.py_buffer(view(data, np.uint8, 0, offsets[-1]))),
             marks.astype(np.float64),
             offsets[marks].astype(np.float64),
         )
-    return _write_nested(file, column)
+    return _write_nested(append, column)
 
 
-def _write_nested(file: PageWriter, column: pa.Array) -> NestedColumn:
+def _write_nested(append: Append, column: pa.Array) -> NestedColumn:
     edges, blocks = [0], []
     batch = pa.RecordBatch.from_arrays([column], ["block"])
     # Each block repeats the column's dictionaries, so it is made large enough to be worth them.
@@ -121,14 +121,14 @@ def _write_nested(file: PageWriter, column: pa.Array) -> NestedColumn:
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.schema) as stream:
             stream.write_batch(block)
-        blocks.append(file.append(sink.getvalue()))
+        blocks.append(append(sink.getvalue()))
         edges.append(edges[-1] + block.num_rows)
     return NestedColumn(edges, blocks)
 
 
-def _write_validity(file: PageWriter, column: pa.Array) -> Extent | None:
-    return file.append(column.buffers()[0].slice(0, (len(column) + 7) // 8)) if column.null_count else None
+def _write_validity(append: Append, column: pa.Array) -> Extent | None:
+    return append(column.buffers()[0].slice(0, (len(column) + 7) // 8)) if column.null_count else None
 
 
 def _read_validity(file: PageReader, validity: Extent | None, origin: int, stop: int) -> pa.Buffer | None:
-    return validity and file.read(validity, origin // 8, (stop + 7) // 8)
+    return None if validity is None else file.read(validity, origin // 8, (stop + 7) // 8)

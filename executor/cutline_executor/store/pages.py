@@ -6,14 +6,13 @@ file meanwhile. A mapping could change after its check, and would kill the proce
 
 import os
 from array import array
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
-
-from cutline_executor.store.reserve import Reserve
 
 PAGE_BYTES = 32 << 10
 
@@ -23,10 +22,14 @@ class Damaged(OSError):
 
 
 @dataclass(frozen=True, slots=True)
-class Extent:
+class Pages:
     position: int
     size: int
     checksums: array  # One for each page.
+
+
+Extent = Pages | pa.Buffer  # A run that stays in memory has its buffers in place of pages.
+Append = Callable[[pa.Buffer], Extent]
 
 
 def _checksums(data: memoryview) -> array:
@@ -34,16 +37,13 @@ def _checksums(data: memoryview) -> array:
 
 
 class PageWriter:
-    def __init__(self, path: Path, reserve: Reserve) -> None:
-        self._reserve = reserve
+    def __init__(self, path: Path) -> None:
         self._file = path.open("xb", buffering=PAGE_BYTES)
         self.size = 0
 
-    def append(self, buffer: pa.Buffer) -> Extent:
+    def append(self, buffer: pa.Buffer) -> Pages:
         data = memoryview(buffer)
-        extent = Extent(self.size, len(data), _checksums(data))
-        if len(data) > PAGE_BYTES:
-            self._reserve.release(len(data))
+        extent = Pages(self.size, len(data), _checksums(data))
         self._file.write(data)
         self.size += len(data)
         return extent
@@ -68,6 +68,8 @@ class PageReader:
 
     def read(self, extent: Extent, start: int, stop: int) -> pa.Buffer:
         """Bytes `start` up to `stop` of the extent."""
+        if not isinstance(extent, Pages):
+            return extent.slice(start, stop - start)
         if self._descriptor is None:
             self._descriptor = os.open(self._path, os.O_RDONLY)
         first, last = start // PAGE_BYTES, -(-stop // PAGE_BYTES)

@@ -13,7 +13,7 @@ from cutline_common.shuffle import Between, Piece, Pivot
 from cutline_common.tasks import HashShare, TaskId
 from cutline_executor.kernels.buffers import wrap
 from cutline_executor.store.columns import StoredColumn, write_column
-from cutline_executor.store.pages import PAGE_BYTES, PageReader, PageWriter
+from cutline_executor.store.pages import PAGE_BYTES, Append, PageReader
 
 MIN_FENCE_STRIDE = 256
 REMEMBERED_BOUNDS = 512
@@ -43,11 +43,12 @@ class StoredOutput:
     keys: list[int]  # The positions of the columns that its runs are sorted on.
     ordering: Ordering
     runs: list[StoredRun] = field(default_factory=list)
+    kept: int = 0  # Bytes of the runs that are in memory.
     # A cut is asked for by the ranges on both sides of it, and again by each stage that shares it.
     _positions: dict[Bound | Pivot, list[int]] = field(default_factory=dict)
 
-    def append(self, file: PageWriter, columns: Sequence[pa.Array], bucket_edges: np.ndarray | None) -> None:
-        stored = [write_column(file, column) for column in columns]
+    def add(self, append: Append, columns: Sequence[pa.Array], bucket_edges: np.ndarray | None) -> None:
+        stored = [write_column(append, column) for column in columns]
         rows = len(columns[0])
         fences = None
         if self.keys:

@@ -15,23 +15,24 @@ from cutline_common.errors import ErrorKind, LostInput, QueryError
 from cutline_common.ordering import Ordering
 from cutline_common.shuffle import Fetch, Locate, Piece
 from cutline_common.tasks import TaskId
+from cutline_executor.store.allowance import Allowance, keep
 from cutline_executor.store.folder import Folder
 from cutline_executor.store.pages import PageWriter
-from cutline_executor.store.reserve import Reserve
 from cutline_executor.store.runs import StoredOutput
 
 T = TypeVar("T")
 
 
 class Store:
-    def __init__(self, work_dir: Path | str) -> None:
+    def __init__(self, work_dir: Path | str, memory: int = 0) -> None:
+        """Runs stay in memory while they come to at most `memory` bytes."""
         self.address = ""  # Where peers reach it. Sources with this address are read with no request.
         self._work_dir = Path(work_dir).absolute()
         with _disk_errors(self._work_dir):
             self._folder: Folder | None = Folder(self._work_dir)
         self.folder = self._folder.path
         self._jobs: dict[str, dict[TaskId, StoredOutput]] = {}
-        self._reserve = Reserve()
+        self.allowance = Allowance(memory)
         self._serials = itertools.count()
         self._lock = threading.Lock()
 
@@ -46,14 +47,14 @@ class Store:
             self._folder.restore()
             path = self.folder / f"stage{id.stage}-task{id.task}-attempt{id.attempt}-{next(self._serials)}.runs"
         output = StoredOutput(id, path, schema, [schema.get_field_index(key) for key in keys], ordering)
-        writer = OutputWriter(output, self._reserve)
+        writer = OutputWriter(output, self.allowance)
         try:
             yield writer
             writer.close()
         except BaseException:
             with suppress(QueryError):
                 writer.close()
-            self._reserve.delete(output.path)
+            self._delete(output)
             raise
         self.drop_output(id)
         with self._lock:
@@ -99,7 +100,7 @@ class Store:
         with self._lock:
             outputs = self._jobs.pop(job, {})
         for output in outputs.values():
-            self._reserve.delete(output.path)
+            self._delete(output)
 
     def drop_output(self, id: TaskId) -> None:
         with self._lock:
@@ -107,23 +108,27 @@ class Store:
             if output and not self._jobs[id.job]:
                 del self._jobs[id.job]
         if output:
-            self._reserve.delete(output.path)
+            self._delete(output)
+
+    def _delete(self, output: StoredOutput) -> None:
+        self.allowance.give_back(output.kept)
+        with suppress(OSError):
+            output.path.unlink()
 
     def close(self) -> None:
         with self._lock:
             self._jobs.clear()
-            self._reserve.clear()
             if self._folder:
                 self._folder.remove()
                 self._folder = None
 
 
 class OutputWriter:
-    """An output with no rows has no file."""
+    """The file is made for the first run that does not stay in memory."""
 
-    def __init__(self, output: StoredOutput, reserve: Reserve) -> None:
+    def __init__(self, output: StoredOutput, allowance: Allowance) -> None:
         self._output = output
-        self._reserve = reserve
+        self._allowance = allowance
         self._file: PageWriter | None = None
 
     @property
@@ -132,12 +137,16 @@ class OutputWriter:
 
     @property
     def size(self) -> int:
-        return self._file.size if self._file else 0
+        return self._output.kept + (self._file.size if self._file else 0)
 
     def append(self, run: pa.RecordBatch, bucket_edges: np.ndarray | None = None) -> None:
+        if self._allowance.take(size := run.nbytes):
+            self._output.kept += size
+            self._output.add(keep, run.columns, bucket_edges)
+            return
         with _disk_errors(self._output.path.parent):
-            self._file = self._file or PageWriter(self._output.path, self._reserve)
-            self._output.append(self._file, run.columns, bucket_edges)
+            self._file = self._file or PageWriter(self._output.path)
+            self._output.add(self._file.append, run.columns, bucket_edges)
 
     def close(self) -> None:
         if self._file:
