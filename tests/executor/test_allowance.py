@@ -28,7 +28,7 @@ def test_runs_stay_in_memory_while_there_is_room(tmp_path, size, kept, on_disk):
     with Exchange(tmp_path, memory=10 * MIB) as exchange:
         store = exchange.stores[0]
         written = exchange.produce([numbers(size)] * 2)
-        assert [each.size for each in written] == [size * MIB] * 2
+        assert [each.bytes_out for each in written] == [size * MIB] * 2
         assert store.allowance.free == (10 - kept) * MIB
         assert sum(path.stat().st_size for path in store.folder.iterdir()) == on_disk * MIB
         assert exchange.read(Reading.WHOLE) == pa.concat_tables([numbers(size)] * 2)

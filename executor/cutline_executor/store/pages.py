@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeAlias
 
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
@@ -28,7 +28,7 @@ class Pages:
     checksums: array  # One for each page.
 
 
-Extent = Pages | pa.Buffer  # A run that stays in memory has its buffers in place of pages.
+Extent: TypeAlias = Pages | pa.Buffer  # A run that stays in memory has its buffers in place of pages.
 Append = Callable[[pa.Buffer], Extent]
 
 
