@@ -25,7 +25,7 @@ class Written:
     runs: tuple[Run, ...] = ()
     sketch: bytes = b""  # Of the keys of a range output, or of the hashes of a hash output.
     ordering: Ordering = ()
-    inline: bytes | None = None  # A small result, as an IPC stream, which saves the client a fetch.
+    inline: bytes | None = None  # A small plain output, as an IPC stream, which saves its reader a fetch.
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from cutline_common.storage import Storage
 SPAN_PREFIX = "span://task/"
 
 _SESSION_SETTINGS = ["TimeZone", "Calendar", "default_order", "default_null_order", "search_path", "schema"]
-_OWN_SETTINGS = ["enable_profiling", "parquet_metadata_cache", "max_expression_depth"]
+_OWN_SETTINGS = ["enable_profiling", "parquet_metadata_cache", "max_expression_depth", "disabled_optimizers"]
 _PASSED_THROUGH = re.compile(
     r"(?:[\w ]+: )*(?:Traceback \(most.*\n(?:  .*\n)*|Python exception .*?: )?QueryError: (.*)"
 )

@@ -54,6 +54,7 @@ class Source(Record, frozen=True, array_like=True):
     # The ranges that its extremes overlap, both included. Only range inputs use them.
     first: int = 0
     last: int = 2**31 - 1
+    inline: bytes | None = None  # Its rows, if they are few and so are the producers.
 
 
 class StageContext(Record, frozen=True):

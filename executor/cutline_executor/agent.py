@@ -1,5 +1,6 @@
 """The executor process: it serves its shuffle files, and works for a scheduler whenever it can reach one."""
 
+import gc
 import importlib
 import ipaddress
 import queue
@@ -203,3 +204,4 @@ def _is_wildcard(host: str) -> bool:
 def _warm() -> None:
     for module in WARM_MODULES:
         importlib.import_module(module)
+    gc.freeze()

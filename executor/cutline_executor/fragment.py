@@ -20,6 +20,11 @@ from cutline_executor.store import Store
 BATCH_ROWS = 122_880  # One of DuckDB's row groups.
 
 
+def stream(connection: duckdb.DuckDBPyConnection, query: str) -> pa.RecordBatchReader:
+    """What `sql(query).to_arrow_reader()` ends in. That binds twice, and `execute` holds every row in memory."""
+    return connection._submit(query, None, "stream", BATCH_ROWS).arrow_reader()
+
+
 class Fragment:
     def __init__(
         self,
@@ -57,7 +62,7 @@ class Fragment:
 
     def _start(self, query: str) -> tuple[Iterator[pa.RecordBatch], pa.Schema]:
         with self._running():
-            reader = self._connection.sql(query).to_arrow_reader(BATCH_ROWS)
+            reader = stream(self._connection, query)
         self._held.callback(reader.close)
         return self._batches(reader), reader.schema
 

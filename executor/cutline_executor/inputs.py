@@ -41,8 +41,7 @@ def _read_unordered(
     share = None if source.reading is Reading.WHOLE else context.task.part.shares[input.name]
     tasks = range(share.start, share.stop) if isinstance(share, PartShare) else range(len(producers.sources))
     names = tuple(column.name for column in source.columns)
-    pieces = producers.locate(tasks, names, share if isinstance(share, HashShare) else None, eager=True)
-    for page in producers.fetch(pieces, names):
+    for page in producers.pages(tasks, names, share if isinstance(share, HashShare) else None):
         rows = sum(batch.num_rows for batch in page)
         context.rows_in += rows
         yield from [concat(page, page[0].schema)] if rows < SMALL_BATCH_ROWS * len(page) else page

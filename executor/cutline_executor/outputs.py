@@ -31,7 +31,7 @@ SCRATCH_BYTES_A_ROW = 8  # Without this a run of booleans would have far too man
 def write_output(batches: Iterable[pa.RecordBatch], schema: pa.Schema, context: TaskContext, store: Store) -> Written:
     match output := context.task.context.stage.output:
         case Plain():
-            return _write_plain(output, batches, schema, context, store)
+            return _write_plain(batches, schema, context, store)
         case Ranged():
             return _write_ranged(output, batches, schema, context, store)
         case Hashed():
@@ -49,9 +49,7 @@ def _groups(
         group.clear()  # Or they would stay in memory while the next run gathers.
 
 
-def _write_plain(
-    output: Plain, batches: Iterable[pa.RecordBatch], schema: pa.Schema, context: TaskContext, store: Store
-) -> Written:
+def _write_plain(batches: Iterable[pa.RecordBatch], schema: pa.Schema, context: TaskContext, store: Store) -> Written:
     small: list[pa.RecordBatch] = []
     with store.writing(context.task.id, schema) as writer:
         for group in _groups(batches, schema, PLAIN_RUN_BYTES, context):
@@ -60,7 +58,7 @@ def _write_plain(
                 writer.append(run)
             if writer.size <= INLINE_BYTES:
                 small.append(run)
-    inline = _inline(small, schema) if output.purpose == "result" and writer.size <= INLINE_BYTES else None
+    inline = _inline(small, schema) if writer.size <= INLINE_BYTES else None
     return Written(writer.rows, writer.size, inline=inline)
 
 

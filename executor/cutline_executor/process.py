@@ -1,6 +1,7 @@
 """Settings of the whole executor process."""
 
 import ctypes
+import gc
 import platform
 
 import pyarrow as pa
@@ -14,6 +15,8 @@ def tune() -> None:
     """Call once, at start. The package's `__init__` sets up Arrow's own allocator, which must come earlier."""
     pa.set_cpu_count(1)  # A slot is one thread.
     pa.set_io_thread_count(1)
+    gc.freeze()  # Or each full collection would walk the libraries' objects, for tens of milliseconds.
+    gc.set_threshold(10_000)
     if platform.libc_ver()[0] == "glibc":
         # NumPy's scratch and gRPC's messages would otherwise be mapped, faulted in and unmapped each time.
         mallopt = ctypes.CDLL(None).mallopt

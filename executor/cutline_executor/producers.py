@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from cutline_common import ipc
 from cutline_common.shuffle import MAX_PER_REQUEST, Between, Fetch, Locate, Piece, paginate
 from cutline_common.shuffle_client import PAGE_BYTES, ShuffleClient, one_ahead
 from cutline_common.tasks import HashShare
@@ -30,6 +31,15 @@ class Producers:
         self._client = client
         self._page_bytes = max(1, min(PAGE_BYTES, context.memory // 4))
         self._early: dict[tuple[Piece, Names], pa.RecordBatch] = {}  # Rows that came with their location.
+
+    def pages(self, tasks: Sequence[int], columns: Names, buckets: HashShare | None) -> Iterator[list[pa.RecordBatch]]:
+        """All of these producers' rows, or those in some buckets."""
+        inline = [data for task in tasks if (data := self.sources[task].inline) is not None]
+        if len(inline) < len(tasks):
+            yield from self.fetch(self.locate(tasks, columns, buckets, eager=True), columns)
+        elif page := [batch.select(columns) for data in inline for batch in ipc.to_table(data).to_batches() if batch]:
+            self._context.bytes_in += sum(batch.nbytes for batch in page)
+            yield page
 
     def locate(
         self, tasks: Iterable[int], columns: Names, selection: Between | HashShare | None = None, eager: bool = False

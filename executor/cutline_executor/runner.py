@@ -10,6 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from cutline_common import object_store
+from cutline_common.program import Shuffle
 from cutline_common.quoting import literal
 from cutline_common.reports import TaskReport, Written
 from cutline_common.shuffle_client import ShuffleClient
@@ -24,8 +25,8 @@ from cutline_executor.store import Store
 from cutline_executor.writing import write_files
 
 DUCKDB_SHARE = 0.5  # Of a slot's memory. The rest is for runs, ranges and fetches.
-# The scheduler has ordered the joins. Here DuckDB would take each shuffled input for a single row.
-DISABLED_OPTIMIZERS = "join_order,build_side_probe_side"
+# DuckDB takes a shuffled input for a single row, so a fragment that has one keeps the scheduler's join order.
+JOIN_OPTIMIZERS = "join_order,build_side_probe_side"
 
 
 class Slot:
@@ -37,14 +38,15 @@ class Slot:
         self._storage = storage
         self._memory = memory
         self._temp_dir = temp_dir
-        self._database = self._open()
+        self._open()
         self._busy: tuple[duckdb.DuckDBPyConnection, ...] = ()
 
     def run(self, task: Task, cancelled: threading.Event) -> TaskReport:
         started = time.perf_counter()
         object_store.forget()
         try:
-            with self._cursor(task) as connection, self._cursor(task) as aside, ExitStack() as held:
+            self._configure(task)
+            with self._database.cursor() as connection, self._database.cursor() as aside, ExitStack() as held:
                 self._busy = (connection, aside)
                 memory = int(self._memory * (1 - DUCKDB_SHARE))
                 context = TaskContext(task, aside, memory, cancelled, self._temp_dir, self._storage)
@@ -52,7 +54,7 @@ class Slot:
             context.check_cancelled()
         except Exception as error:
             if isinstance(error, duckdb.FatalException | duckdb.InternalException):
-                self._database = self._open()  # DuckDB refuses to go on with that instance.
+                self._open()  # DuckDB refuses to go on with that instance.
             raise query_error(error, self._temp_dir) from error
         finally:
             self._busy = ()
@@ -94,15 +96,18 @@ class Slot:
             batches, schema = iter([staged]), staged.schema
         return write_output(batches, schema, context, self._store)
 
-    def _cursor(self, task: Task) -> duckdb.DuckDBPyConnection:
-        cursor = self._database.cursor()
-        cursor.execute(f"SET SESSION TimeZone = {literal(task.context.settings.timezone)}")
-        return cursor
+    def _configure(self, task: Task) -> None:
+        shuffled = any(isinstance(each.source, Shuffle) for each in task.context.stage.inputs)
+        wanted = {
+            "TimeZone": task.context.settings.timezone,
+            "disabled_optimizers": JOIN_OPTIMIZERS if shuffled else "",
+        }
+        for name, value in wanted.items():
+            if self._settings.get(name) != value:
+                self._database.execute(f"SET GLOBAL {name} = {literal(value)}")
+                self._settings[name] = value
 
-    def _open(self) -> duckdb.DuckDBPyConnection:
-        return self._storage.open_duckdb(
-            threads=1,
-            memory=int(self._memory * DUCKDB_SHARE),
-            temp_dir=self._temp_dir,
-            config={"disabled_optimizers": DISABLED_OPTIMIZERS},
-        )
+    def _open(self) -> None:
+        memory = int(self._memory * DUCKDB_SHARE)
+        self._database = self._storage.open_duckdb(threads=1, memory=memory, temp_dir=self._temp_dir)
+        self._settings: dict[str, str] = {}

@@ -83,11 +83,16 @@ def test_a_file_that_changes_fails_its_scan_by_name(duck, tmp_path, change, mess
 
 
 @pytest.mark.parametrize(
-    ("megabytes", "slots", "tasks"), [(1, 2, 1), (9, 2, 2), (9, 16, 2), (400, 2, 2), (600, 2, 4), (10_000, 3, 42)]
+    ("megabytes", "slots", "tasks"), [(1, 2, 1), (9, 2, 2), (9, 16, 2), (900, 2, 2), (1100, 2, 4), (10_000, 3, 21)]
 )
 def test_automatic_splits_are_few_and_fill_every_slot(megabytes, slots, tasks):
     assert Sharing(0, slots).tasks(megabytes * MIB) == tasks
     assert megabytes * MIB / tasks <= MOST_WORK
+
+
+@pytest.mark.parametrize(("copied", "tasks"), [(0, 16), (10, 16), (26, 8), (64, 4), (10_000, 4)])
+def test_a_large_broadcast_is_read_by_fewer_tasks(copied, tasks):
+    assert Sharing(0, 2, copied * MIB).tasks(8192 * MIB) == tasks
 
 
 @pytest.mark.parametrize(

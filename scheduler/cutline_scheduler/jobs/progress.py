@@ -60,7 +60,7 @@ def accept(attempt: Attempt, report: TaskReport, now: float) -> Iterator[Command
     previous, task.fingerprint = task.fingerprint, fingerprint(written, isinstance(stage.planned.stage.output, Hashed))
     if previous is not None and (previous != task.fingerprint or not stage.planned.repeatable):
         yield from _void_readers(stage)
-    inline = written.inline if stage.job.inline_bytes < INLINE_BYTES else None
+    inline = written.inline if stage is stage.job.result and stage.job.inline_bytes < INLINE_BYTES else None
     stage.job.inline_bytes += len(inline or b"")
     task.set_output(Output(attempt.id, attempt.executor, written.rows, written.bytes_out, inline))
     stage.ended |= stage.complete

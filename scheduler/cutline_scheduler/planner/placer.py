@@ -40,7 +40,6 @@ class Placer:
         self.names: Names = programs.names
         self.settings = settings
         self.capacity = capacity
-        self.measures: Mapping[int, Measure] = {}
         self.awaits: dict[int, Sent] = {}
         self.shared: dict[int, Pending[Placed]] = {}
         # Both sides of every join must agree on this, so it is fixed for the job.
@@ -86,10 +85,10 @@ class Placer:
         return replace(sent.read(Reading.PART), rows=(await self.measure(sent)).rows)
 
     async def measure(self, sent: Sent) -> Measure:
-        while sent.stage not in self.measures:
+        while sent.stage not in self.programs.measures:
             self.awaits[sent.stage] = sent
             await pause()
-        return self.measures[sent.stage]
+        return self.programs.measures[sent.stage]
 
     async def small(self, *inputs: Placed) -> list[Placed] | None:
         """The inputs read whole, if the settings allow one task and that is the quickest way."""

@@ -1,6 +1,6 @@
 """Turns the operators of a stage into the program that executors run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from cutline_common.program import Files, Input, Output, Plain, Ranged, Reading, Rows, Shuffle, Stage
 from cutline_common.records import Column
@@ -26,7 +26,7 @@ from cutline_scheduler.planner.nodes import (
     Window,
 )
 from cutline_scheduler.planner.placed import Read, is_shared
-from cutline_scheduler.plans import PlannedStage
+from cutline_scheduler.plans import Measure, PlannedStage
 
 
 class Programs:
@@ -38,6 +38,7 @@ class Programs:
         self._slots = slots
         self.stages: list[PlannedStage] = []
         self.trees: list[Node] = []
+        self.measures: Mapping[int, Measure] = {}  # Of the stages that have ended.
 
     def add(
         self, node: Node, output: Output, serial_reason: str | None, *, any_order: bool, write: Write | None = None
@@ -70,8 +71,13 @@ class Programs:
         """The columns as they are in an exchange."""
         return tuple(Column(name, carrier(self.names.type(name), self.names.connection)) for name in columns)
 
-    def splits(self, scan: Scan) -> tuple[Split, ...]:
-        return scan.table.splits(scan.wanted, _conditions(scan), self._settings.split_bytes, self._slots)
+    def splits(self, scan: Scan, copied_bytes: int = 0) -> tuple[Split, ...]:
+        return scan.table.splits(scan.wanted, _conditions(scan), self._settings.split_bytes, self._slots, copied_bytes)
+
+    def copied_bytes(self, root: Node) -> int:
+        """What each task of the stage reads whole, as far as that has been measured."""
+        whole = (node.sent.stage for node in root.walk() if isinstance(node, Read) and not is_shared(node))
+        return sum(self.measures[stage].bytes_out for stage in whole if stage in self.measures)
 
 
 class _Leaves:
@@ -80,6 +86,7 @@ class _Leaves:
     def __init__(self, programs: Programs, root: Node) -> None:
         self._programs = programs
         self._branches = _branches(root, 0, iter(range(1, 1 << 30)))
+        self._copied_bytes = programs.copied_bytes(root)
         self.inputs: list[Input] = []
         self.beside: dict[int, Input] = {}
         self.splits: dict[str, tuple[Split, ...]] = {}
@@ -105,7 +112,7 @@ class _Leaves:
             return Files(scan, self._programs.splits(leaf)[0])
         if leaf.whole:
             return Files(scan, leaf.table.whole(leaf.wanted, _conditions(leaf)))
-        self.splits[name] = self._programs.splits(leaf)
+        self.splits[name] = self._programs.splits(leaf, self._copied_bytes)
         self.serial_reason = self.serial_reason or leaf.table.serial_reason
         return Files(scan)
 

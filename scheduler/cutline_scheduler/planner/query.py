@@ -97,7 +97,7 @@ class Query:
         self._running = self._running or self._start(capacity)
         placer, planning = self._running
         known = len(placer.programs.stages)
-        placer.measures, placer.capacity, placer.awaits = measures, capacity, {}
+        placer.programs.measures, placer.capacity, placer.awaits = measures, capacity, {}
         planning.step()
         outline = partial(explain.describe_stage, placer.programs)
         stages = (replace(each, outline=partial(outline, each.stage.id)) for each in placer.programs.stages[known:])
@@ -106,7 +106,7 @@ class Query:
     def explain(self, capacity: Capacity) -> str:
         """The stages that the query would have if every guess at a size were right."""
         placer, planning = self._start(capacity)
-        placer.measures = guesses = dict[int, Measure]()
+        placer.programs.measures = guesses = dict[int, Measure]()
         while not planning.step():
             for stage, sent in placer.awaits.items():
                 guesses[stage] = Measure(int(sent.rows), int(sent.rows) * len(sent.columns) * GUESSED_COLUMN_BYTES)

@@ -20,6 +20,8 @@ from cutline_scheduler.sizing import Exchange, SketchSummary, size_stage
 
 # Work on the reports of this many tasks takes about as long as handing it to a thread and back.
 LIGHT_TASKS = 16
+# The small outputs of so few tasks go to each executor in the next stage's context.
+INLINE_TASKS = 16
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,11 @@ class _Entry:
     parts: tuple[Part, ...] = ()
     tasks: dict[int, dict[str, Any]] = field(default_factory=dict)  # Of the accepted attempts.
     readers: list[tuple[Reading, "_Entry"]] = field(default_factory=list)
+    inline: dict[tuple[int, int], bytes] = field(default_factory=dict)  # By task and attempt.
     logged: bool = False
+
+    def source(self, task: int, attempt: int, address: str) -> Source:
+        return Source(attempt, address, *self.exchange.span(task), self.inline.get((task, attempt)))
 
     @property
     def output(self) -> str:
@@ -100,7 +106,7 @@ class Ledger:
         if not entry.parts:
             raise QueryError(f"Stage {command.stage} was sized to no tasks", ErrorKind.INTERNAL)
         sources = {
-            id: tuple(Source(*place, *exchanges[id].span(task)) for task, place in enumerate(places))
+            id: tuple(self._entries[id].source(task, *place) for task, place in enumerate(places))
             for id, places in command.sources.items()
         }
         context = encode_context(StageContext(entry.planned.stage, self._settings, sources))
@@ -115,6 +121,8 @@ class Ledger:
         except QueryError as error:
             origin = f"It came from task {id.task} of stage {id.stage}, on {command.executor}"
             raise QueryError(f"{error} {origin}", error.kind) from None
+        if written.inline is not None and len(entry.parts) <= INLINE_TASKS and entry.output != "result":
+            entry.inline[id.task, id.attempt] = written.inline
         task = entry.tasks[id.task] = {
             "task": id.task,
             "executor": command.executor,

@@ -14,7 +14,10 @@ from cutline_common.storage import is_url
 
 # Work is counted in bytes to decode.
 LEAST_WORK = 4 * MIB  # Less is done before another task could start.
-MOST_WORK = 256 * MIB  # A few seconds.
+MOST_WORK = 512 * MIB  # Up to a second or so.
+# A task hashes whatever it reads whole, at several times the cost of a scan. Its own share should outweigh that.
+_SHARE_FOR_A_COPY = 40
+_MOST_WORK_WITH_COPIES = 4 * MOST_WORK
 _MOST_FILES = 2000  # In an automatic split, which bounds a task's message.
 
 
@@ -31,13 +34,15 @@ class Unit(NamedTuple):
 class Sharing:
     split_bytes: int  # 0 is automatic.
     slots: int
+    copied_bytes: int = 0  # What every task reads whole beside its split.
 
     def tasks(self, work: float, files: int = 1) -> int:
         """How many automatic splits to make: one for each slot, in as few rounds as keep a task short."""
         slots = max(1, self.slots)
         if work < LEAST_WORK * slots:
             return max(1, int(work // LEAST_WORK))
-        return slots * math.ceil(max(work / MOST_WORK, files / _MOST_FILES) / slots)
+        most = min(max(MOST_WORK, _SHARE_FOR_A_COPY * self.copied_bytes), _MOST_WORK_WITH_COPIES)
+        return slots * math.ceil(max(work / most, files / _MOST_FILES) / slots)
 
     def pack(self, units: Sequence[Unit]) -> list[list[Unit]]:
         return self._by_bytes(units) if self.split_bytes else self._evenly(units)

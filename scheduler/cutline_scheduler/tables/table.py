@@ -81,10 +81,13 @@ class Table:
             repeats=len({file.path for file in self.files}) < len(self.files),
         )
 
-    def splits(self, wanted: Wanted, conditions: Conditions, split_bytes: int, slots: int) -> tuple[Split, ...]:
+    def splits(
+        self, wanted: Wanted, conditions: Conditions, split_bytes: int, slots: int, copied_bytes: int = 0
+    ) -> tuple[Split, ...]:
         """At least one split, in the table's order. Files that the conditions rule out are left out."""
         indexes = self._surviving_files(wanted, conditions)
-        return self.layout.splits(indexes, self._row_bytes(wanted.values()), Sharing(split_bytes, slots)) or (Split(),)
+        sharing = Sharing(split_bytes, slots, copied_bytes)
+        return self.layout.splits(indexes, self._row_bytes(wanted.values()), sharing) or (Split(),)
 
     def whole(self, wanted: Wanted, conditions: Conditions) -> Split:
         return self.splits(wanted, conditions, split_bytes=2**63, slots=1)[0]
