@@ -4,6 +4,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
+from msgspec.structs import replace
 
 from cutline_common import ipc, sketch_wire
 from cutline_common.key_rows import decode_rows
@@ -157,6 +158,21 @@ def test_a_small_result_is_inline_and_can_be_fetched_too(exchange, rows):
     assert ipc.to_table(written.inline) == numbers(rows)
     fetched = list(exchange.client.read_result(exchange.stores[0].address, TaskId(JOB, 0, 0, 0)))
     assert pa.Table.from_batches(fetched, numbers(0).schema) == numbers(rows)
+
+
+def test_rows_that_came_with_their_sources_need_no_holder(exchange):
+    tables = [numbers(3), numbers(0), numbers(5)]
+    inline = [written.inline for written in exchange.produce(tables)]
+    exchange.sources = tuple(
+        replace(source, inline=data) for source, data in zip(exchange.sources, inline, strict=True)
+    )
+    sources, exchange.sources = exchange.sources, (*exchange.sources[:2], replace(exchange.sources[2], inline=None))
+    assert exchange.read(Reading.WHOLE) == pa.concat_tables(tables)
+    for store in exchange.stores:
+        store.drop_job(JOB)
+    exchange.sources = sources
+    assert exchange.read(Reading.WHOLE) == pa.concat_tables(tables)
+    assert exchange.read(Reading.PART, PartShare(1, 3)) == numbers(5)
 
 
 def test_a_large_result_comes_in_bounded_batches_however_uneven_its_rows(exchange):

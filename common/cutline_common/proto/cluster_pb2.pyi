@@ -533,7 +533,7 @@ class Written(_message.Message):
     sketch: _builtins.bytes
     """One for the task, however many runs it has."""
     inline: _builtins.bytes
-    """A small result, as Arrow IPC."""
+    """A small plain output, as Arrow IPC."""
     @_builtins.property
     def runs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Run]: ...
     @_builtins.property

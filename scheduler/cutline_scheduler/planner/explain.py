@@ -82,6 +82,9 @@ def _line(node: nodes.Node) -> str:
 def _readable(line: str, names: Names) -> str:
     """The line with what people call its columns."""
     for _ in range(_LEVELS):
-        line = substitute(line[: 8 * _WIDTH], {name: names.label(name) for name in columns_in(line)})
+        line = line[: 8 * _WIDTH]
+        if not (columns := columns_in(line)):
+            break
+        line = substitute(line, {name: names.label(name) for name in columns})
     line = re.sub(r'"(\w+)"\(', r"\1(", _LITERAL_CAST.sub(r"\1", line)).replace("( ", "(")
     return line if len(line) <= _WIDTH else f"{line[: _WIDTH - 3]}..."

@@ -19,7 +19,7 @@ from cutline_scheduler.planner.waiting import Pending, pause, together
 from cutline_scheduler.plans import Capacity, Measure
 
 # With less input than this, a second stage costs more than it saves.
-ONE_TASK_BYTES = 4 * MIB
+ONE_TASK_BYTES = 8 * MIB
 GUESSED_COLUMN_BYTES = 12
 
 Rule = Callable[[Any, "Placer"], Coroutine[Any, Any, Placed]]
