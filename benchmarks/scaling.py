@@ -1,8 +1,9 @@
 """One executor on one core against two on two."""
 
 import os
+import statistics
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cache, partial
 
 import psutil
 
@@ -34,17 +35,35 @@ def run(bench: Bench) -> list[Section]:
             engines.append(held.enter_context(cutline_engine(tables, executors=len(cores))))
         for name in GLOBAL:
             sql = h2o.QUERIES[name]
-            seconds = bench.race({"one": partial(_on, one, engines[0], sql), "two": partial(_on, two, engines[1], sql)})
-            rows.append(
-                (name, f"{seconds['one']:.2f}", f"{seconds['two']:.2f}", at_least(seconds["one"] / seconds["two"], 1.7))
-            )
-    method = "Seconds for the global windows and the sorts. The scheduler and the client share the executors' cores."
-    return [Section("From one core to two", method, ("Query", "One", "Two", "Speed-up"), rows)]
+            spent: list[float] = []
+            runs = {"one": partial(_on, one, engines[0], sql, []), "two": partial(_on, two, engines[1], sql, spent)}
+            single, double = bench.race(runs, 2 * bench.rounds + 1).values()
+            work = statistics.median(spent)
+            speed_up = at_least(single / double, 1.7)
+            rows.append((name, f"{single:.2f}", f"{double:.2f}", speed_up, f"{work:.2f}", f"{2 * single / work:.2f}x"))
+    method = (
+        "Seconds for the global windows and the sorts. The scheduler and the client share the executors' cores. A lone "
+        "executor reads all its runs in place, but two send each other half of theirs over Flight, so two cores have "
+        "more work to do. The ceiling is the speed-up that this work would allow if neither core were ever idle."
+    )
+    header = ("Query", "One", "Two", "Speed-up", "CPU seconds on two", "Ceiling")
+    return [Section("From one core to two", method, header, rows)]
 
 
-def _on(cores: set[int], engine: Engine, sql: str) -> None:
+def _on(cores: set[int], engine: Engine, sql: str, spent: list[float]) -> None:
     _pin(cores)
+    before = _cpu_seconds()
     engine(sql)
+    spent.append(_cpu_seconds() - before)
+
+
+def _cpu_seconds() -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in (psutil.Process(), *_children()))
+
+
+@cache
+def _children() -> list[psutil.Process]:
+    return psutil.Process().children()
 
 
 def _pin(cores: set[int]) -> None:
