@@ -42,15 +42,23 @@ def peak_memory(pids: list[int]) -> Iterator[list[int]]:
         sampler.join()
 
 
-def running_sum(cluster: LocalCluster, path: Path, rows: int) -> None:
-    """id3 is a permutation of 1..rows, so each v2 is in rows + 1 - id3 of the sums. That checks their total."""
+def running_sum(cluster: LocalCluster, path: Path, rows: int) -> tuple[float, float]:
+    """Its seconds, and those that each executor spent writing files.
+
+    id3 is a permutation of 1..rows, so each v2 is in rows + 1 - id3 of the sums. That checks their total.
+    """
     count, total, expected = 0, 0.0, 0.0
     with cluster.connect() as db:
-        for batch in db.sql(QUERY.format(literal(str(path)))).batches():
+        started = time.perf_counter()
+        result = db.sql(QUERY.format(literal(str(path))))
+        for batch in result.batches():
             count += len(batch)
             total += batch["running"].to_numpy().sum()
             expected += np.sum(batch["v2"].to_numpy() * (rows + 1 - batch["id3"].to_numpy()))
+        seconds = time.perf_counter() - started
+        tasks = [task for stage in result.report()["stages"] for task in stage["tasks"]]
     assert count == rows and math.isclose(total, expected, rel_tol=1e-9), (count, total, expected)
+    return seconds, sum(task["phases"].get("write", 0) for task in tasks) / len(cluster.executors)
 
 
 def run(bench: Bench) -> list[Section]:
@@ -63,20 +71,18 @@ def run(bench: Bench) -> list[Section]:
                 write_large(unfinished := path.with_suffix(".unfinished"), rows)
                 unfinished.rename(path)
             with peak_memory([node.pid for node in cluster.executors]) as peak:
-                if not seconds:
-                    running_sum(cluster, path, rows)  # Loads the kernels.
-                started = time.perf_counter()
-                running_sum(cluster, path, rows)
-                seconds.append(time.perf_counter() - started)
+                runs = [running_sum(cluster, path, rows) for _ in range(1 + bench.rounds)]
+            seconds.append(np.median(runs[1:], axis=0))
             peaks.append(at_most(max(peak) / 1e6, MEMORY_MB + ALLOWANCE_MB, " MB"))
     method = (
         f"A running sum over four 8-byte columns, on two executors with `--memory {MEMORY_MB}MB`, streamed to the "
         "client and checked there. Private memory is the resident size less mapped files, sampled every 10 ms."
     )
-    ratios = ["", at_most(seconds[1] / seconds[0], 13)]
+    (small, few), (large, many) = seconds
     lines = [
-        [f"{rows:,}", f"{took:.1f} s", *rest] for rows, took, *rest in zip(sizes, seconds, ratios, peaks, strict=True)
+        ("Time", f"{small:.1f} s", f"{large:.1f} s", at_most(large / small, 13)),
+        ("Of that, writing files", f"{few:.1f} s", f"{many:.1f} s", f"{many / few:.1f}x"),
+        ("The rest", f"{small - few:.1f} s", f"{large - many:.1f} s", f"{(large - many) / (small - few):.1f}x"),
+        ("Most private memory of an executor", *peaks, ""),
     ]
-    return [
-        Section("Memory", method, ["Rows", "Time", "Against the first", "Most private memory of an executor"], lines)
-    ]
+    return [Section("Memory", method, ["", *(f"{rows:,} rows" for rows in sizes), "Ratio"], lines)]

@@ -35,7 +35,8 @@ def _csv(bench: Bench, lineitem: Path) -> Section:
     with cutline.local(executors=2, slots=1) as db, duckdb.connect(config={"threads": 2}) as duck:
         result = db.sql(query)
         assert_same(result.arrow(), duck.sql(query).to_arrow_table())
-        tasks = len(result.report()["stages"][0]["tasks"])
+        tasks = max(len(stage["tasks"]) for stage in result.report()["stages"])
+        assert tasks > 1
         seconds = bench.race({"ours": lambda: db.sql(query).arrow(), "theirs": lambda: duck.sql(query).fetchall()})
     return Section(
         "Scanning a large CSV file",

@@ -96,7 +96,7 @@ class Simulation:
         return answer
 
 
-async def measure(table: Path, executors: int, producers: int, consumers: int) -> list[object]:
+async def measure(table: Path, executors: int, producers: int, consumers: int, rounds: int) -> list[object]:
     with LocalCluster(0, scheduler_options={"executor_timeout": 3600}) as cluster, cluster.connect() as db:
         simulation, registered = Simulation(cluster), asyncio.Barrier(executors + 1)
         scheduler = psutil.Process(cluster.scheduler.pid)
@@ -104,23 +104,28 @@ async def measure(table: Path, executors: int, producers: int, consumers: int) -
             running = [group.create_task(simulation.executor(number, registered)) for number in range(executors)]
             await registered.wait()
             db.sql(f"SET split_bytes = 1; SET partitions = {consumers}")
-            for _ in range(2):  # The first run reads the file's footer and loads the kernels.
+            figures = []
+            for _ in range(1 + rounds):  # The first run reads the file's footer and loads the kernels.
                 tally = simulation.tally = Tally()
                 cpu = sum(scheduler.cpu_times()[:2])
                 result = await asyncio.to_thread(db.sql, f"FROM {literal(str(table))} ORDER BY x")
                 cpu = sum(scheduler.cpu_times()[:2]) - cpu
-            memory = scheduler.memory_info().rss
-            sorting = (await asyncio.to_thread(result.report))["stages"][0]
+                memory = scheduler.memory_info().rss
+                sorting = (await asyncio.to_thread(result.report))["stages"][0]
+                assert tally.tasks == {0: producers, 1: consumers} and len(sorting["cuts"]) == consumers - 1
+                ended = max(task["started_at"] + task["seconds"] for task in sorting["tasks"])
+                figures.append(
+                    (producers / (ended - tally.first_launch[0]), tally.first_launch[1] - ended, cpu, memory)
+                )
             for task in running:
                 task.cancel()
         del running, task
         gc.collect()  # Only that closes the connections, which would each log the scheduler's going.
-    assert tally.tasks == {0: producers, 1: consumers} and len(sorting["cuts"]) == consumers - 1
-    last_accepted = max(task["started_at"] + task["seconds"] for task in sorting["tasks"])
+    rate, cutting, cpu, memory = np.median(figures[1:], axis=0)
     return [
         f"{producers:,} x {consumers:,}",
-        at_least(producers / (last_accepted - tally.first_launch[0]), 2000, "/s"),
-        at_most(tally.first_launch[1] - last_accepted, 2, " s"),
+        at_least(rate, 2000, "/s"),
+        at_most(cutting, 2, " s"),
         f"{cpu:.1f} s",
         f"{memory / 1e6:.0f} MB",
         f"{tally.part_bytes[1] / consumers:.0f} B",
@@ -137,14 +142,14 @@ def run(bench: Bench) -> list[Section]:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     async def both() -> list[list[object]]:
-        return [await measure(table, executors, producers, consumers) for consumers in (executors, 4 * executors)]
+        return [await measure(table, executors, producers, n * executors, bench.rounds) for n in (1, 4)]
 
     method = (
         f"**Simulated.** A real scheduler, logging every task, runs an ORDER BY on {executors:,} simulated executors. "
         f"Each has its own gRPC connection and answers at once, with a real sketch of {KEYS_PER_TASK:,} doubles. They "
-        "run in one process on the same machine, and send no heartbeats. "
-        " The third column is the time from accepting the last report to the "
-        "first consumer's launch. Four times the consumers should change neither the memory nor the size of a message."
+        "run in one process on the same machine, and send no heartbeats. The third column is the time from accepting "
+        "the last report to the first consumer's launch. Four times the consumers should change neither the memory nor "
+        "the size of a message."
     )
     header = [
         "Producers x consumers",
