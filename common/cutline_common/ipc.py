@@ -6,10 +6,14 @@ from cutline_common.errors import QueryError
 
 
 def to_bytes(rows: pa.Table | pa.RecordBatch) -> bytes:
+    return bytes(to_buffer(rows))
+
+
+def to_buffer(rows: pa.Table | pa.RecordBatch) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, rows.schema) as writer:
         writer.write(rows)
-    return bytes(sink.getvalue())
+    return sink.getvalue()
 
 
 def to_table(data: bytes) -> pa.Table:

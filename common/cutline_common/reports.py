@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 
 from cutline_common.ordering import Ordering
 
+# A plain output this small travels in its report: as part of a result, or to the next stage if there are so few tasks.
+INLINE_BYTES = 64 << 10
+INLINE_TASKS = 16
+
 
 @dataclass(frozen=True)
 class Run:
-    """One sorted run. Its extremes are key rows, first and last in the sort order; a run of only NULLs has none."""
+    """A sorted or scattered run. Its extremes are its first and last key rows, if it is sorted and not all NULL."""
 
     rows: int
     nulls: int

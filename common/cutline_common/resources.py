@@ -13,6 +13,8 @@ from cutline_common.settings import MIB
 MEMORY_SHARE = 0.7
 LEAST_SLOT_MEMORY = 32 * MIB
 DEFAULT_SLOT_MEMORY = 256 * MIB
+AMPLE_SLOT_MEMORY = 1024 * MIB
+MOST_SPARE_SHARE = 0.25
 
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
@@ -27,6 +29,15 @@ def settle(slots: int, memory: int) -> tuple[int, int]:
             f"{memory:,} bytes of --memory are too few for {slots} slots: each needs {LEAST_SLOT_MEMORY // MIB} MiB"
         )
     return slots, memory
+
+
+def spare_memory(memory: int, slots: int) -> int:
+    """What an executor sets aside to keep runs off the disk. Its slots come first."""
+    return max(0, min(int(memory * MOST_SPARE_SHARE), memory - slots * AMPLE_SLOT_MEMORY))
+
+
+def slot_memory(memory: int, slots: int) -> int:
+    return (memory - spare_memory(memory, slots)) // slots
 
 
 def memory_limit(cgroups: Path = CGROUPS, membership: Path = MEMBERSHIP) -> int:

@@ -25,7 +25,7 @@ class File(Record, frozen=True, array_like=True):
         return (self.size, self.modified, self.etag) == (other.size, other.modified, other.etag)
 
 
-class Piece(Record, frozen=True, array_like=True):
+class FilePart(Record, frozen=True, array_like=True):
     """A whole file, or a span of it: rows of Parquet, bytes of text."""
 
     file: File
@@ -57,7 +57,7 @@ class Scan(Record, frozen=True):
 class Split(Record, frozen=True):
     """The files, or the parts of files, that one task reads."""
 
-    pieces: tuple[Piece, ...] = ()
+    pieces: tuple[FilePart, ...] = ()
     rows: int = 0  # Of Parquet. Text is counted as it is read.
     # The table's first files, from which DuckDB takes its schema. A task binds them too, and reads no row of them.
     witnesses: tuple[File, ...] = ()

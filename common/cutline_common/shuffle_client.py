@@ -22,12 +22,12 @@ from cutline_common.tasks import TaskId
 T = TypeVar("T")
 
 DEADLINE_SECONDS = 20.0
-PAGE_BYTES = 8 * MIB
+FETCH_BYTES = 8 * MIB
 _MAX_IN_FLIGHT = 64
 _CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.http2.max_frame_size", 8 * MIB),  # The defaults cut a page into many frames, and wait between them.
-    ("grpc.http2.lookahead_bytes", PAGE_BYTES),
+    ("grpc.http2.lookahead_bytes", FETCH_BYTES),
     ("grpc.max_metadata_size", MIB),  # A refusal, with its list of lost outputs, travels as metadata.
 ]
 _READ_OPTIONS = pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.DataTypeSpecific, use_threads=False)
@@ -69,7 +69,7 @@ class ShuffleClient:
         """A task's whole output, in order."""
         job, stage = task_id.job, task_id.stage
         pieces = self.locate(address, Locate(job, stage, ((task_id.task, task_id.attempt),), None)).result()
-        pages = (self.fetch(address, Fetch(job, stage, page, None)) for page in paginate(pieces, PAGE_BYTES))
+        pages = (self.fetch(address, Fetch(job, stage, page, None)) for page in paginate(pieces, FETCH_BYTES))
         for page in one_ahead(pages):
             yield from page.result()
 

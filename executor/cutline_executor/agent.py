@@ -1,11 +1,10 @@
-"""The executor process: it serves its shuffle files, and works for a scheduler whenever it can reach one."""
+"""The executor process: it serves its outputs, and works for a scheduler whenever it can reach one."""
 
 import gc
 import importlib
 import ipaddress
 import queue
 import signal
-import sys
 import tempfile
 import threading
 import time
@@ -30,14 +29,14 @@ from cutline_executor.membership import Membership
 from cutline_executor.options import ExecutorOptions
 from cutline_executor.runner import Slot
 from cutline_executor.shuffle_server import ShuffleServer
-from cutline_executor.store import Store, spare_memory
+from cutline_executor.store import Store
 
 RECONNECT_SECONDS = 0.1
 RECHECK_SECONDS = 5.0  # Between looks at data that could not be seen.
 STOP_SECONDS = 3.0
 # Loading numba takes most of a second, and slows any task meanwhile. So it waits for a lull this long.
 WARM_AFTER_SECONDS = 2.0
-WARM_MODULES = ("cutline_common.keys.kernels", "cutline_executor.kernels.hash", "cutline_executor.kernels.gather")
+WARM_MODULES = ("cutline_common.keys.kernels", "cutline_executor.kernels.hash", "cutline_executor.kernels.scatter")
 REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNIMPLEMENTED)
 
 log = structlog.get_logger()
@@ -50,11 +49,9 @@ def serve(options: ExecutorOptions, on_ready: Callable[[str], None] = lambda add
     access = options.access(options.listen)
     slots, memory = resources.settle(options.slots, options.memory)
     process.tune()
-    # A slot that runs Python must hand the interpreter to the threads that bring tasks and serve fetches quickly.
-    sys.setswitchinterval(0.001)
     with ExitStack() as stack:
         folder = Path(options.work_dir or stack.enter_context(tempfile.TemporaryDirectory(prefix="cutline-")))
-        store = stack.enter_context(closing(Store(folder.absolute(), spare_memory(memory, slots))))
+        store = stack.enter_context(closing(Store(folder.absolute(), resources.spare_memory(memory, slots))))
         make_private(folder)
         server = ShuffleServer(store, options.listen, access)
         stack.callback(server.stop)
@@ -160,7 +157,7 @@ class Agent:
         storage = Storage(tuple(welcome.data), welcome.unrestricted)
         problems = _look_at(storage)
         memory, count = self._hello.memory, self._hello.slots
-        share = (memory - spare_memory(memory, count)) // count
+        share = resources.slot_memory(memory, count)
         with ExitStack() as stack:
             # By this deadline the scheduler has dropped a peer that is silent.
             client = stack.enter_context(closing(ShuffleClient(self._access, 10 * welcome.heartbeat_seconds)))
@@ -204,4 +201,5 @@ def _is_wildcard(host: str) -> bool:
 def _warm() -> None:
     for module in WARM_MODULES:
         importlib.import_module(module)
+    gc.collect()
     gc.freeze()

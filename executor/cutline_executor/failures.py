@@ -1,6 +1,8 @@
 """Tells the scheduler what kind of failure a task met, since that decides whether it is tried again."""
 
 import re
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
@@ -22,14 +24,39 @@ _KINDS = {
 _DISK_FULL = ("No space left on device", "File too large", "Disk quota exceeded")
 
 
+class InputErrors:
+    """DuckDB flattens an input's error to text, which would hide a lost shuffle file from the scheduler."""
+
+    def __init__(self) -> None:
+        self._first: Exception | None = None
+
+    def watch(self, batches: Iterable[pa.RecordBatch]) -> Generator[pa.RecordBatch, None, None]:
+        try:
+            yield from batches
+        except Exception as error:
+            self._first = self._first or error
+            raise
+
+    @contextmanager
+    def restored(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if self._first:
+                raise self._first
+
+
+def without_place(error: Exception) -> str:
+    """The place that DuckDB points at is in the planner's SQL, which the user has never seen."""
+    return str(error).partition("\n\nLINE ")[0]
+
+
 def query_error(error: Exception, temp_dir: Path) -> QueryError:
     if isinstance(error, QueryError):
         return error
     if recovered := recover_error(error):
         return recovered
-    # The place that DuckDB points at is in the planner's SQL, which the user has never seen.
-    message = str(error).split("\n\nLINE ")[0]
-    message = re.sub(r" when casting from source column c\d+_", "", message)
+    message = re.sub(r" when casting from source column c\d+_", "", without_place(error))
     if any(sign in message for sign in _DISK_FULL):
         return QueryError(
             f"The disk is full, for the work folder {temp_dir} or the target: {message}", ErrorKind.RESOURCE

@@ -1,7 +1,7 @@
 """Runs a stage's SQL in DuckDB, over the task's share of each input."""
 
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 
 import duckdb
 import pyarrow as pa
@@ -13,6 +13,7 @@ from cutline_common.records import Column, empty_relation
 from cutline_common.scans import File, Split
 from cutline_common.shuffle_client import ShuffleClient
 from cutline_executor.context import TaskContext
+from cutline_executor.failures import InputErrors
 from cutline_executor.inputs import read_shuffle
 from cutline_executor.scanning import scan_query
 from cutline_executor.store import Store
@@ -40,8 +41,7 @@ class Fragment:
         self._client = client
         self._held = held
         self._most_spilled = 0
-        # DuckDB flattens an input's error to text, which would hide a lost shuffle file from the scheduler.
-        self._input_error: Exception | None = None
+        self._errors = InputErrors()
 
     def open(self, select: str) -> tuple[Iterator[pa.RecordBatch], pa.Schema]:
         stage = self._context.task.context.stage
@@ -61,14 +61,14 @@ class Fragment:
             return self._start(locate(self._connection, select, storage))
 
     def _start(self, query: str) -> tuple[Iterator[pa.RecordBatch], pa.Schema]:
-        with self._running():
+        with self._errors.restored(), self._context.phase("sql"):
             reader = stream(self._connection, query)
         self._held.callback(reader.close)
         return self._batches(reader), reader.schema
 
     def _batches(self, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
         while True:
-            with self._running():
+            with self._errors.restored(), self._context.phase("sql"):
                 batch = next(reader, None)
             self._note_spill()
             if batch is None:
@@ -82,15 +82,6 @@ class Fragment:
         self._context.bytes_spilled += max(0, size - self._most_spilled)
         self._most_spilled = max(size, self._most_spilled)
 
-    @contextmanager
-    def _running(self) -> Iterator[None]:
-        try:
-            with self._context.phase("sql"):
-                yield
-        finally:
-            if self._input_error:
-                raise self._input_error
-
     def _query(self, source: Input) -> str | None:
         """A query for the input's rows, or None once they are registered under its name."""
         share = self._context.task.part.shares.get(source.name)
@@ -100,18 +91,14 @@ class Fragment:
             case Files(scan=scan, whole=whole) if isinstance(split := whole or share, Split):
                 return self._held.enter_context(scan_query(scan, split, self._context, self._connection))
             case Shuffle(reading=reading) if share is not None or reading is Reading.WHOLE:
-                batches = self._held.enter_context(closing(self._watched(source)))
+                batches = self._held.enter_context(closing(self._errors.watch(self._read(source))))
                 schema = self._context.arrow_schema(source.columns)
                 self._connection.register(source.name, pa.RecordBatchReader.from_batches(schema, batches))
             case _:  # It belongs to another branch.
                 return empty_relation(source.columns or (Column("unused", "BOOLEAN"),))
         return None
 
-    def _watched(self, source: Input) -> Generator[pa.RecordBatch, None, None]:
-        try:
-            for batch in read_shuffle(source, self._context, self._store, self._client):
-                yield batch
-                self._note_spill()
-        except Exception as error:
-            self._input_error = self._input_error or error
-            raise
+    def _read(self, source: Input) -> Iterator[pa.RecordBatch]:
+        for batch in read_shuffle(source, self._context, self._store, self._client):
+            yield batch
+            self._note_spill()

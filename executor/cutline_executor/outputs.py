@@ -11,7 +11,7 @@ import pyarrow as pa
 from cutline_common import ipc
 from cutline_common.ordering import SortField
 from cutline_common.program import Hashed, Plain, Ranged
-from cutline_common.reports import Run, Written
+from cutline_common.reports import INLINE_BYTES, INLINE_TASKS, Run, Written
 from cutline_common.settings import MIB
 from cutline_executor.batches import concat, conform, regroup
 from cutline_executor.context import TaskContext
@@ -19,7 +19,6 @@ from cutline_executor.kernels.buffers import allocate, wrap
 from cutline_executor.kernels.gather import gather
 from cutline_executor.store import Store
 
-INLINE_BYTES = 64 << 10
 PLAIN_RUN_BYTES = 4 * MIB
 # Shorter runs sort within the cache, but each range has to search and read every run.
 SORTED_RUN_BYTES = 24 * MIB
@@ -31,7 +30,7 @@ SCRATCH_BYTES_A_ROW = 8  # Without this a run of booleans would have far too man
 def write_output(batches: Iterable[pa.RecordBatch], schema: pa.Schema, context: TaskContext, store: Store) -> Written:
     match output := context.task.context.stage.output:
         case Plain():
-            return _write_plain(batches, schema, context, store)
+            return _write_plain(output, batches, schema, context, store)
         case Ranged():
             return _write_ranged(output, batches, schema, context, store)
         case Hashed():
@@ -49,7 +48,9 @@ def _groups(
         group.clear()  # Or they would stay in memory while the next run gathers.
 
 
-def _write_plain(batches: Iterable[pa.RecordBatch], schema: pa.Schema, context: TaskContext, store: Store) -> Written:
+def _write_plain(
+    output: Plain, batches: Iterable[pa.RecordBatch], schema: pa.Schema, context: TaskContext, store: Store
+) -> Written:
     small: list[pa.RecordBatch] = []
     with store.writing(context.task.id, schema) as writer:
         for group in _groups(batches, schema, PLAIN_RUN_BYTES, context):
@@ -58,7 +59,8 @@ def _write_plain(batches: Iterable[pa.RecordBatch], schema: pa.Schema, context: 
                 writer.append(run)
             if writer.size <= INLINE_BYTES:
                 small.append(run)
-    inline = _inline(small, schema) if writer.size <= INLINE_BYTES else None
+    wanted = output.purpose == "result" or context.task.id.task < INLINE_TASKS
+    inline = _inline(small, schema) if wanted and writer.size <= INLINE_BYTES else None
     return Written(writer.rows, writer.size, inline=inline)
 
 
@@ -118,6 +120,7 @@ def _write_hashed(
     ordering = (SortField(),)
     sketch = Sketch([pa.uint64()], ordering)
     hasher = Hasher()
+    runs = []
     with store.writing(context.task.id, schema) as writer:
         for group in _groups(batches, schema, context.task.context.settings.scatter_bytes, context):
             with context.phase("hash"):
@@ -132,5 +135,6 @@ def _write_hashed(
                 sketch.add([wrap(hashes)])
             with context.phase("write"):
                 writer.append(run, bucket_edges)
+            runs.append(Run(run.num_rows, 0, None, None))
     with context.phase("sketch"):
-        return Written(writer.rows, writer.size, sketch=sketch_wire.encode(sketch), ordering=ordering)
+        return Written(writer.rows, writer.size, tuple(runs), sketch_wire.encode(sketch), ordering)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from cutline_common import ipc
 from cutline_common.shuffle import MAX_PER_REQUEST, Between, Fetch, Locate, Piece, paginate
-from cutline_common.shuffle_client import PAGE_BYTES, ShuffleClient, one_ahead
+from cutline_common.shuffle_client import FETCH_BYTES, ShuffleClient, one_ahead
 from cutline_common.tasks import HashShare
 from cutline_executor.context import TaskContext
 from cutline_executor.store import Store
@@ -29,7 +29,7 @@ class Producers:
         self._context = context
         self._store = store
         self._client = client
-        self._page_bytes = max(1, min(PAGE_BYTES, context.memory // 4))
+        self._page_bytes = max(1, min(FETCH_BYTES, context.memory // 4))
         self._early: dict[tuple[Piece, Names], pa.RecordBatch] = {}  # Rows that came with their location.
 
     def pages(self, tasks: Sequence[int], columns: Names, buckets: HashShare | None) -> Iterator[list[pa.RecordBatch]]:

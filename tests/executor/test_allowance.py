@@ -5,10 +5,12 @@ import pyarrow as pa
 import pytest
 
 from cutline_common.errors import LostInput
-from cutline_common.program import Reading
-from cutline_common.settings import MIB
+from cutline_common.program import Hashed, Reading
+from cutline_common.resources import slot_memory, spare_memory
+from cutline_common.settings import MIB, Settings
 from cutline_common.tasks import TaskId
-from cutline_executor.store import Store, spare_memory
+from cutline_executor.store import Store
+from cutline_scheduler.jobs.graph import fingerprint
 from tests.executor.exchange import JOB, Exchange
 
 
@@ -21,6 +23,7 @@ def numbers(mebibytes):
 )
 def test_slots_come_first(memory, slots, spare):
     assert spare_memory(memory * MIB, slots) == spare * MIB
+    assert slot_memory(memory * MIB, slots) * slots == (memory - spare) * MIB
 
 
 @pytest.mark.parametrize(("size", "kept", "on_disk"), [(0.5, 0, 0.5), (8, 8, 0), (20, 8, 12)])
@@ -34,6 +37,19 @@ def test_runs_stay_in_memory_while_there_is_room(tmp_path, size, kept, on_disk):
         assert exchange.read(Reading.WHOLE) == pa.concat_tables([numbers(size)] * 2)
         store.drop_job(JOB)
         assert (store.allowance.free, list(store.folder.iterdir())) == (10 * MIB, [])
+
+
+def test_a_rerun_differs_by_its_runs_and_not_by_where_they_are_kept(tmp_path):
+    table = pa.table({"text": [str(i) for i in range(200_000)], "items": [[i] for i in range(200_000)]})
+
+    def fingerprint_of(memory, scatter_bytes):
+        with Exchange(tmp_path, memory=memory) as exchange:
+            settings = Settings(scatter_bytes=scatter_bytes)
+            (written,) = exchange.produce([table], Hashed(("text",), 4), settings=settings)
+            assert (exchange.stores[0].allowance.free < memory) == bool(memory)
+            return fingerprint(written)
+
+    assert fingerprint_of(100 * MIB, 16 * MIB) == fingerprint_of(0, 16 * MIB) != fingerprint_of(0, MIB)
 
 
 def test_an_output_whose_file_is_lost_is_lost_whole(tmp_path):

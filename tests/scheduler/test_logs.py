@@ -39,3 +39,12 @@ def test_a_stages_line_and_its_report_have_its_cuts_and_sizes(sorted_job):
         assert (last["output"], last["rows"], last["serial_reason"]) == ("result", 100, None)
     assert [stage["inputs"] for stage in report["stages"]] == [[], [0]]
     assert report["stages"][0]["distribution"][::100] == [[1], [90]]
+
+
+@pytest.mark.parametrize(("tasks", "fetched"), [(16, False), (17, True)])
+def test_the_small_outputs_of_a_few_tasks_are_not_fetched(db, tmp_path, tasks, fetched):
+    pq.write_table(pa.table({"k": range(tasks)}), tmp_path / "t.parquet", row_group_size=1)
+    result = db.sql(f"SET split_bytes = 1; SELECT sum(k)::INT FROM '{tmp_path / 't.parquet'}'")
+    partial, final = result.report()["stages"]
+    assert result.arrow().column(0).to_pylist() == [sum(range(tasks))]
+    assert (len(partial["tasks"]), "fetch" in final["tasks"][0]["phases"]) == (tasks, fetched)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cutline_common.files import escape
 from cutline_common.quoting import identifier, literal
-from cutline_common.scans import Piece, Scan, Split
+from cutline_common.scans import FilePart, Scan, Split
 from cutline_executor.scanning.rejects import RejectLog
 from cutline_executor.scanning.spans import Spans
 
@@ -19,8 +19,8 @@ def text_select(scan: Scan, split: Split, spans: Spans, rejects: RejectLog) -> s
     return " UNION ALL ".join(_text_run(scan, split, run, spans, rejects) for run in _runs(scan, split))
 
 
-def _runs(scan: Scan, split: Split) -> Iterator[list[Piece]]:
-    run: list[Piece] = []
+def _runs(scan: Scan, split: Split) -> Iterator[list[FilePart]]:
+    run: list[FilePart] = []
     for piece in split.pieces:
         if run and (piece.span or run[-1].span or scan.repeats):
             yield run
@@ -29,7 +29,7 @@ def _runs(scan: Scan, split: Split) -> Iterator[list[Piece]]:
     yield run
 
 
-def _parquet_run(scan: Scan, split: Split, run: Sequence[Piece]) -> str:
+def _parquet_run(scan: Scan, split: Split, run: Sequence[FilePart]) -> str:
     own = [piece.file.path for piece in run]
     witnesses = [file.path for file in split.witnesses]
     filters = _leaving_out(witnesses, own, "filename")
@@ -42,7 +42,7 @@ def _parquet_run(scan: Scan, split: Split, run: Sequence[Piece]) -> str:
     return _select(scan, aliases, {**virtual, "file_index": _file_index(run, own, "filename")}, source, filters)
 
 
-def _text_run(scan: Scan, split: Split, run: Sequence[Piece], spans: Spans, rejects: RejectLog) -> str:
+def _text_run(scan: Scan, split: Split, run: Sequence[FilePart], spans: Spans, rejects: RejectLog) -> str:
     own = [spans.name(piece) if piece.span else piece.file.path for piece in run]
     witnesses = [] if run[0].options else [file.path for file in split.witnesses]
     paths = [path if spans.owns(path) else escape(path) for path in dict.fromkeys(witnesses + own)]
@@ -68,7 +68,7 @@ def _leaving_out(witnesses: Sequence[str], own: Sequence[str], filename: str) ->
     return [f"{filename} NOT IN ({_listed(unread)})"] if unread else []
 
 
-def _file_index(run: Sequence[Piece], own: Sequence[str], filename: str) -> str:
+def _file_index(run: Sequence[FilePart], own: Sequence[str], filename: str) -> str:
     """By the file's name, since DuckDB numbers only the files that are left after its own pruning."""
     return f"CAST({[piece.index for piece in run]}[list_position([{_listed(own)}], {filename})] AS UBIGINT)"
 

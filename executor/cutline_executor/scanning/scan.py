@@ -16,6 +16,7 @@ from cutline_common.sandbox import recover_error
 from cutline_common.scans import File, Format, Scan, Split
 from cutline_common.storage import Storage, is_url
 from cutline_executor.context import TaskContext
+from cutline_executor.failures import without_place
 from cutline_executor.scanning.fit import check_fit
 from cutline_executor.scanning.readers import parquet_select, text_select
 from cutline_executor.scanning.rejects import RejectLog
@@ -63,7 +64,7 @@ def _explain(error: Exception, listed: Sequence[File], spans: Spans, storage: St
         return
     if recovered := recover_error(error):
         raise recovered from None
-    message = str(error).partition("\n\nLINE ")[0]
+    message = without_place(error)
     files.verify(listed, storage)  # A file that is being rewritten looks corrupt.
     if (translated := spans.translate(message)) != message:
         raise QueryError(translated) from None

@@ -11,7 +11,7 @@ from fsspec.spec import AbstractBufferedFile
 
 from cutline_common.files import read_bytes
 from cutline_common.sandbox import SPAN_PREFIX
-from cutline_common.scans import Piece
+from cutline_common.scans import FilePart
 from cutline_common.settings import MIB
 from cutline_common.storage import Storage
 
@@ -22,7 +22,7 @@ _served: dict[str, "_Span"] = {}
 
 
 class _Span:
-    def __init__(self, piece: Piece, storage: Storage) -> None:
+    def __init__(self, piece: FilePart, storage: Storage) -> None:
         assert piece.span
         self.file = piece.file
         self.start, self.stop = piece.span[0], piece.span[1] or piece.file.size
@@ -51,7 +51,7 @@ class Spans:
         for name in self._names:
             del _served[name]
 
-    def name(self, piece: Piece) -> str:
+    def name(self, piece: FilePart) -> str:
         if not self._connection.filesystem_is_registered(_PROTOCOL):
             self._connection.register_filesystem(_SpanFiles())
         *folders, base = piece.file.path.split("/")

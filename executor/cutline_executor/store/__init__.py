@@ -1,6 +1,5 @@
 """The outputs that an executor holds: for each an index, and runs in memory or in a file."""
 
-from cutline_executor.store.allowance import spare_memory
 from cutline_executor.store.store import Store
 
-__all__ = ["Store", "spare_memory"]
+__all__ = ["Store"]

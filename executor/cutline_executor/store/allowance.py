@@ -6,13 +6,7 @@ import pyarrow as pa
 
 from cutline_common.settings import MIB
 
-MOST_OF_MEMORY = 0.25
-SLOT_MEMORY_FIRST = 1024 * MIB  # Up to here, a slot has better uses for memory.
 SMALLEST_RUN = MIB  # A shorter one costs next to nothing in a file.
-
-
-def spare_memory(memory: int, slots: int) -> int:
-    return max(0, min(int(memory * MOST_OF_MEMORY), memory - slots * SLOT_MEMORY_FIRST))
 
 
 class Allowance:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from cutline_common import ipc
 from cutline_executor.batches import regroup
 from cutline_executor.kernels.buffers import allocate, fixed_bits, offset_type, view
 from cutline_executor.store.pages import PAGE_BYTES, Append, Extent, PageReader
@@ -118,10 +119,7 @@ def _write_nested(append: Append, column: pa.Array) -> NestedColumn:
     # Each block repeats the column's dictionaries, so it is made large enough to be worth them.
     for group in regroup([batch], max(NESTED_BLOCK_BYTES, batch.slice(0, 0).nbytes)):
         block = pa.concat_batches(group)
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, batch.schema) as stream:
-            stream.write_batch(block)
-        blocks.append(append(sink.getvalue()))
+        blocks.append(append(ipc.to_buffer(block)))
         edges.append(edges[-1] + block.num_rows)
     return NestedColumn(edges, blocks)
 

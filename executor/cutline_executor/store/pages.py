@@ -1,4 +1,4 @@
-"""The bytes of a shuffle file: extents that are written once, and read by checksummed pages.
+"""The bytes of a run: buffers that were kept in memory, or extents of a file that are read by checksummed pages.
 
 Pages are copied out of the file and then checked, so what was checked is what the reader gets, whatever happens to the
 file meanwhile. A mapping could change after its check, and would kill the process if the file were cut short.

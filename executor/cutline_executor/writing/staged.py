@@ -20,6 +20,7 @@ from cutline_common.storage import Storage, is_url
 from cutline_common.writes import OPEN_MARK, STAGED_FILES, Write
 from cutline_executor.batches import conform
 from cutline_executor.context import TaskContext
+from cutline_executor.failures import InputErrors
 from cutline_executor.writing.dividing import Divider
 from cutline_executor.writing.sort_metadata import declare_sorted
 
@@ -69,34 +70,28 @@ def _copy(
     context: TaskContext,
 ) -> int:
     step = _group_rows(divider.next[1], write, context) if divider.next else GROUP_ROWS
-    failures: list[Exception] = []  # DuckDB would flatten one to text, and so hide a lost input from the scheduler.
+    errors = InputErrors()
 
     def is_full() -> bool:
         return write.file_bytes is not None and path.exists() and path.stat().st_size >= write.file_bytes
 
     def rows() -> Iterator[pa.RecordBatch]:
-        try:
-            for batch in divider.file_rows(step, is_full):
-                context.check_cancelled()
-                yield batch
-        except Exception as error:
-            failures.append(error)
-            raise
+        for batch in divider.file_rows(step, is_full):
+            context.check_cancelled()
+            yield batch
 
     options = {"FORMAT": write.format.value, "USE_TMP_FILE": "false", **write.options}
     if write.format is Format.PARQUET:
         options.setdefault("ROW_GROUP_SIZE", str(step))
     listed = ", ".join(f"{name} {value}" for name, value in options.items())
-    connection.register("rows", pa.RecordBatchReader.from_batches(schema, rows()))
-    try:
-        copy = f"COPY (SELECT {write.select} FROM rows) TO {literal(str(path))} ({listed})"
-        return connection.execute(copy).fetchall()[0][0]
-    except (duckdb.FatalException, duckdb.InternalException):
-        _writing_duckdb.cache_clear()  # DuckDB refuses to go on with that instance.
-        raise
-    finally:
-        if failures:
-            raise failures[0]
+    connection.register("rows", pa.RecordBatchReader.from_batches(schema, errors.watch(rows())))
+    copy = f"COPY (SELECT {write.select} FROM rows) TO {literal(str(path))} ({listed})"
+    with errors.restored():
+        try:
+            return connection.execute(copy).fetchall()[0][0]
+        except (duckdb.FatalException, duckdb.InternalException):
+            _writing_duckdb.cache_clear()  # DuckDB refuses to go on with that instance.
+            raise
 
 
 def _group_rows(sample: pa.RecordBatch, write: Write, context: TaskContext) -> int:

@@ -162,6 +162,6 @@ def planned_inputs(planned: PlannedStage) -> list[int]:
     return sorted({each.source.stage for each in planned.stage.inputs if isinstance(each.source, Shuffle)})
 
 
-def fingerprint(written: Written, striped: bool) -> int:
-    """Tells of some outputs that they differ. The stripes of a hot bucket depend on the output's very layout."""
-    return hash((written.rows, written.runs, written.bytes_out if striped else 0))
+def fingerprint(written: Written) -> int:
+    """Tells of some outputs that they differ. The runs count, since a hot bucket is striped run by run."""
+    return hash((written.rows, written.runs))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from itertools import islice
 
+from cutline_common.resources import slot_memory
 from cutline_common.tasks import TaskId
 from cutline_scheduler.jobs.graph import TaskState
 from cutline_scheduler.plans import Capacity
@@ -70,7 +71,7 @@ class Pool:
             self._file(before.get(executor) or self.open[executor])
         self.capacity = _NO_CAPACITY
         if chosen:
-            smallest = min(each.memory // each.slots for each in chosen)
+            smallest = min(slot_memory(each.memory, each.slots) for each in chosen)
             self.capacity = Capacity(sum(each.slots for each in chosen), smallest)
 
     def occupy(self, attempt: Attempt, now: float) -> None:

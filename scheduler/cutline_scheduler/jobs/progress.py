@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from cutline_common.errors import ErrorKind, LostInput, QueryError
-from cutline_common.program import Hashed
 from cutline_common.reports import TaskReport
 from cutline_scheduler.jobs.commands import Abort, Accept, Advance, Command, Complete, DropFiles, Log, Prepare, Warn
 from cutline_scheduler.jobs.graph import Job, Output, StageState, TaskState, fingerprint
@@ -14,7 +13,7 @@ from cutline_scheduler.jobs.pool import Attempt
 RETRY_SECONDS = 0.2
 LONGEST_RETRY_SECONDS = 10.0
 # The scheduler holds about this much of one result. The rest stays on the executors.
-INLINE_BYTES = 2 << 20
+HELD_RESULT_BYTES = 2 << 20
 
 # Each of these functions raises QueryError to fail the job.
 
@@ -57,10 +56,10 @@ def abort(attempt: Attempt) -> Abort:
 def accept(attempt: Attempt, report: TaskReport, now: float) -> Iterator[Command]:
     task, stage, written = attempt.task, attempt.task.stage, report.written
     yield from map(abort, list(task.attempts))
-    previous, task.fingerprint = task.fingerprint, fingerprint(written, isinstance(stage.planned.stage.output, Hashed))
+    previous, task.fingerprint = task.fingerprint, fingerprint(written)
     if previous is not None and (previous != task.fingerprint or not stage.planned.repeatable):
         yield from _void_readers(stage)
-    inline = written.inline if stage is stage.job.result and stage.job.inline_bytes < INLINE_BYTES else None
+    inline = written.inline if stage is stage.job.result and stage.job.inline_bytes < HELD_RESULT_BYTES else None
     stage.job.inline_bytes += len(inline or b"")
     task.set_output(Output(attempt.id, attempt.executor, written.rows, written.bytes_out, inline))
     stage.ended |= stage.complete

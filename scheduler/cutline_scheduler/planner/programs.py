@@ -75,7 +75,7 @@ class Programs:
         return scan.table.splits(scan.wanted, _conditions(scan), self._settings.split_bytes, self._slots, copied_bytes)
 
     def copied_bytes(self, root: Node) -> int:
-        """What each task of the stage reads whole, as far as that has been measured."""
+        """Of the earlier stages that each task reads whole, as far as they have been measured."""
         whole = (node.sent.stage for node in root.walk() if isinstance(node, Read) and not is_shared(node))
         return sum(self.measures[stage].bytes_out for stage in whole if stage in self.measures)
 

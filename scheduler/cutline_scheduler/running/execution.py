@@ -107,7 +107,7 @@ class Execution:
                 self._driver.log(commands.Log("warning", "job_warning", {"job_id": self.key, "text": message}))
                 self._notify()
             case commands.Complete():
-                self._queue(ledger.last_lines, self._log, True)
+                self._queue(ledger.finish, self._log, True)
                 self._notify()
             case commands.End(_, error):
                 self.error = self.error or error

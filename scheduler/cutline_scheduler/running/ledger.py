@@ -10,7 +10,7 @@ from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.key_rows import decode_rows, plain
 from cutline_common.program import Hashed, Plain, Reading, Shuffle
 from cutline_common.proto import cluster_pb2 as pb
-from cutline_common.reports import Run
+from cutline_common.reports import INLINE_TASKS, Run
 from cutline_common.settings import Settings
 from cutline_common.tasks import Part, Source, StageContext
 from cutline_scheduler.jobs.commands import Accept, Log, Prepare
@@ -20,8 +20,6 @@ from cutline_scheduler.sizing import Exchange, SketchSummary, size_stage
 
 # Work on the reports of this many tasks takes about as long as handing it to a thread and back.
 LIGHT_TASKS = 16
-# The small outputs of so few tasks go to each executor in the next stage's context.
-INLINE_TASKS = 16
 
 
 @dataclass(frozen=True)
@@ -140,7 +138,9 @@ class Ledger:
         }
         return lambda: self._task_line(id.stage, task, written.runs, sketch)
 
-    def last_lines(self) -> list[Log]:
+    def finish(self) -> list[Log]:
+        for entry in self._entries.values():
+            entry.inline.clear()
         return self._stage_lines(id for id, entry in self._entries.items() if entry.tasks)
 
     def describe(self) -> list[dict[str, Any]]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cutline_common.scans import File, Piece
+from cutline_common.scans import File, FilePart
 from cutline_common.settings import MIB
 from cutline_common.storage import is_url
 
@@ -24,7 +24,7 @@ _MOST_FILES = 2000  # In an automatic split, which bounds a task's message.
 class Unit(NamedTuple):
     """The least that a task reads."""
 
-    piece: Piece
+    piece: FilePart
     rows: int
     stored: int
     work: float
@@ -34,7 +34,7 @@ class Unit(NamedTuple):
 class Sharing:
     split_bytes: int  # 0 is automatic.
     slots: int
-    copied_bytes: int = 0  # What every task reads whole beside its split.
+    copied_bytes: int = 0  # Of the earlier stages that every task reads whole.
 
     def tasks(self, work: float, files: int = 1) -> int:
         """How many automatic splits to make: one for each slot, in as few rounds as keep a task short."""
@@ -73,12 +73,12 @@ def opening_work(file: File) -> int:
     return 2 * MIB if is_url(file.path) else MIB // 4
 
 
-def join_pieces(units: Sequence[Unit]) -> tuple[Piece, ...]:
+def join_pieces(units: Sequence[Unit]) -> tuple[FilePart, ...]:
     """One piece for each file."""
     pieces = []
     for _, run in groupby((unit.piece for unit in units), key=lambda piece: piece.index):
         first, *rest = run
         last = rest[-1] if rest else first
         span = first.span and last.span and (first.span[0], last.span[1])
-        pieces.append(Piece(first.file, first.index) if span == (0, None) else replace(first, span=span))
+        pieces.append(FilePart(first.file, first.index) if span == (0, None) else replace(first, span=span))
     return tuple(pieces)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from cutline_common.errors import QueryError
 from cutline_common.records import Column
-from cutline_common.scans import File, Piece, Split
+from cutline_common.scans import File, FilePart, Split
 from cutline_common.storage import Storage
 from cutline_scheduler.tables.footers import Footer, read_footers
 from cutline_scheduler.tables.packing import Sharing, Unit, join_pieces, opening_work
@@ -66,7 +66,7 @@ class ParquetLayout:
                 if rows:
                     work = rows * row_bytes + (0 if start else opening_work(file))
                     span = (start, start + rows if start + rows < end else None)
-                    units.append(Unit(Piece(file, index, span), rows, stored, work))
+                    units.append(Unit(FilePart(file, index, span), rows, stored, work))
                     start += rows
 
         splits = []

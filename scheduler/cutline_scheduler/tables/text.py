@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from cutline_common.files import read_bytes
 from cutline_common.records import Column
-from cutline_common.scans import File, Format, Piece, Split
+from cutline_common.scans import File, FilePart, Format, Split
 from cutline_common.settings import MIB
 from cutline_scheduler.tables.arguments import Arguments
 from cutline_scheduler.tables.cutting import GLANCE, Cutter, Reading, Uncuttable, cutter_for
@@ -84,12 +84,12 @@ class TextLayout:
     def _units(self, file: File, index: int, offsets: list[int]) -> list[Unit]:
         cutter = self._cutter(file) if offsets else None
         if not isinstance(cutter, Cutter):
-            return [Unit(Piece(file, index), 0, file.size, self._work(file))]
+            return [Unit(FilePart(file, index), 0, file.size, self._work(file))]
         cuts = {cut for offset in offsets if (cut := cutter.cut_after(offset))}
         units = []
         for start, stop in pairwise([0, *sorted(cuts), file.size]):
             span = (start, stop if stop < file.size else None)
-            piece = Piece(file, index, span, cutter.later_options if start else cutter.first_options)
+            piece = FilePart(file, index, span, cutter.later_options if start else cutter.first_options)
             units.append(Unit(piece, 0, stop - start, self._work(file) * (stop - start) / file.size))
         return units
 
