@@ -32,7 +32,7 @@ def run(bench: Bench) -> list[Section]:
             }
             if name in polars:
                 contenders["Polars"] = lambda name=name: polars[name].collect().to_arrow()
-            seconds[name] = bench.race(contenders)
+            seconds[name] = bench.race(contenders, bench.rounds + 2)  # Fresh memory makes single runs erratic.
             if oracle is not fusion:
                 seconds[name]["DataFusion"] = bench.once(partial(fusion, sql))
     if not bench.quick:

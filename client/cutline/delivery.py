@@ -4,7 +4,7 @@ import json
 import socket
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
@@ -36,8 +36,7 @@ class Delivery:
 
     def stream(self, job_id: str, parts: Iterable[pb.Part], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         """One batch at a time, in order. From the first part that cannot be read, the scheduler sends the rest."""
-        place = pb.FetchRequest(job_id=job_id)
-        kept_at = time.monotonic()
+        place, keep = pb.FetchRequest(job_id=job_id), self._keeper(job_id)
         for part in parts:
             if place.edition and part.edition != place.edition:
                 break
@@ -45,9 +44,7 @@ class Delivery:
                 continue  # A watch that reconnects tells of every part again.
             try:
                 for batch in self._read(part, schema):
-                    if time.monotonic() - kept_at > _KEEP_SECONDS:  # The scheduler cannot see a direct read.
-                        self.link.keep(job_id)
-                        kept_at = time.monotonic()
+                    keep()
                     place.edition = part.edition
                     place.skip += len(batch)
                     yield batch
@@ -62,7 +59,7 @@ class Delivery:
     def gather(self, job_id: str, parts: list[pb.Part], schema: pa.Schema) -> pa.Table:
         """All the rows, from several executors at once."""
         try:
-            return pa.Table.from_batches(self._read_all(parts, schema), schema)
+            return pa.Table.from_batches(self._read_all(job_id, parts, schema), schema)
         except QueryError:
             pass
         try:
@@ -82,14 +79,27 @@ class Delivery:
         if self._shuffle:
             self._shuffle.close()
 
-    def _read_all(self, parts: list[pb.Part], schema: pa.Schema) -> list[pa.RecordBatch]:
-        stop = threading.Event()
+    def _keeper(self, job_id: str) -> Callable[[], None]:
+        """To be called for each batch. The scheduler cannot see a direct read, and would let the result expire."""
+        kept_at = time.monotonic()
+
+        def keep() -> None:
+            nonlocal kept_at
+            if time.monotonic() - kept_at > _KEEP_SECONDS:
+                self.link.keep(job_id)
+                kept_at = time.monotonic()
+
+        return keep
+
+    def _read_all(self, job_id: str, parts: list[pb.Part], schema: pa.Schema) -> list[pa.RecordBatch]:
+        stop, keep = threading.Event(), self._keeper(job_id)
 
         def read(part: pb.Part) -> list[pa.RecordBatch]:
             batches = []
             for batch in self._read(part, schema):
                 if stop.is_set():
                     break
+                keep()
                 batches.append(batch)
             return batches
 

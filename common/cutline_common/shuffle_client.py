@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 DEADLINE_SECONDS = 20.0
 FETCH_BYTES = 8 * MIB
+_RESULT_FETCH_BYTES = 2 * FETCH_BYTES  # A client has no work to do between fetches, so each request shows.
 _MAX_IN_FLIGHT = 64
 _CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
@@ -69,7 +70,7 @@ class ShuffleClient:
         """A task's whole output, in order."""
         job, stage = task_id.job, task_id.stage
         pieces = self.locate(address, Locate(job, stage, ((task_id.task, task_id.attempt),), None)).result()
-        pages = (self.fetch(address, Fetch(job, stage, page, None)) for page in paginate(pieces, FETCH_BYTES))
+        pages = (self.fetch(address, Fetch(job, stage, page, None)) for page in paginate(pieces, _RESULT_FETCH_BYTES))
         for page in one_ahead(pages):
             yield from page.result()
 

@@ -134,7 +134,7 @@ class Coordinator:
         """Delete the result. A job that still runs is cancelled."""
         if job := self._live.get(job_id):
             if job.finished or job.committing:
-                job.close(_gone(job_id))
+                job.close(_gone(job.status()))
             else:
                 job.close(_cancellation())
 
@@ -221,8 +221,8 @@ class Coordinator:
     def _with_result(self, job_id: str) -> LiveJob:
         if job := self._live.get(job_id):
             return job
-        _raise_failure(self.status(job_id))
-        raise _gone(job_id)
+        _raise_failure(status := self.status(job_id))
+        raise _gone(status)
 
 
 def _new_job(sql: str) -> LiveJob:
@@ -238,5 +238,6 @@ def _cancellation() -> QueryError:
     return QueryError("The job was cancelled", ErrorKind.CANCELLED)
 
 
-def _gone(job_id: str) -> QueryError:
-    return QueryError(f"The result of job {job_id} has been released or has expired. Run the query again")
+def _gone(status: JobStatus) -> QueryError:
+    advice = "Its write committed, so do not run it again" if status.committed else "Run the query again"
+    return QueryError(f"The result of job {status.id} has been released or has expired. {advice}")

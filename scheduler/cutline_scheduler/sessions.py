@@ -4,9 +4,9 @@ import asyncio
 import math
 import secrets
 import time
-from collections.abc import Callable, Coroutine
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -21,7 +21,7 @@ from cutline_scheduler.catalog import Catalog
 from cutline_scheduler.coordinator import Coordinator
 from cutline_scheduler.state import State
 from cutline_scheduler.statements import dispatch, inspection
-from cutline_scheduler.statements.inspection import Prepared, TableInfo
+from cutline_scheduler.statements.inspection import Signature, TableInfo
 from cutline_scheduler.statements.statement import Cluster, Rows, Statement, Work
 from cutline_scheduler.statements.tokens import split
 from cutline_scheduler.submissions import JobRequest
@@ -46,8 +46,10 @@ class Outcome:
 
     job: str | None
     table: pa.Table | None
-    schema: pa.Schema | None
     notices: tuple[str, ...]
+
+    def as_job(self, coordinator: Coordinator, sql: str) -> str | None:
+        return self.job if self.table is None else coordinator.answer(sql, self.table)
 
 
 class Session:
@@ -64,25 +66,35 @@ class Session:
         self._stopping = False
         self._deadline = math.inf
         self._closed = False
-        self._awaited: Future[Any] | None = None
+        self._awaited: str | None = None  # The job that the planning thread waits for.
+        self._followed = 0
         self._rejecting_jobs: set[str] = set()
 
     @property
     def busy(self) -> bool:
-        return self._turn.locked()
+        return self._turn.locked() or self._followed > 0
+
+    @asynccontextmanager
+    async def following(self) -> AsyncIterator[None]:
+        """It is not idle while its client waits for a job, which may be reading its temporary tables."""
+        self._followed += 1
+        try:
+            yield
+        finally:
+            self._followed -= 1
+            self.used_at = time.monotonic()
 
     async def execute(self, sql: str, parameters: Parameters = None) -> Outcome:
         """Run a script's statements in order. The last one's job is submitted but not waited for."""
         notices: list[str] = []
         last = await self._off_loop(lambda: self._plan_script(sql, parameters, notices))
         if last is None:
-            return Outcome(None, None, None, tuple(notices))
+            return Outcome(None, None, tuple(notices))
         if isinstance(last, Rows):
-            return Outcome(None, last.table, last.table.schema, tuple(notices))
-        request, schema = last
-        return Outcome(await self._submit(request), None, schema, tuple(notices))
+            return Outcome(None, last.table, tuple(notices))
+        return Outcome(await self._submit(last), None, tuple(notices))
 
-    async def prepare(self, sql: str) -> Prepared:
+    async def prepare(self, sql: str) -> Signature:
         return await self._off_loop(lambda: inspection.prepare(self._statement(sql, None, [])))
 
     async def tables(self) -> list[TableInfo]:
@@ -134,7 +146,7 @@ class Session:
         self._stopping = True
         self._workspace.cursor.interrupt()
         if self._awaited:
-            self._awaited.cancel()
+            self._coordinator.cancel(self._awaited)  # A write that is committing goes on, and is reported as done.
 
     async def _submit(self, request: JobRequest) -> str:
         submitting = asyncio.ensure_future(self._coordinator.submit(request))
@@ -145,18 +157,19 @@ class Session:
             raise
 
     async def _run(self, request: JobRequest, read: Callable[[str], Coroutine[Any, Any, T]]) -> T:
-        job = await self._submit(request)
+        job = self._awaited = await self._submit(request)
         try:
+            if self._stopping:
+                self._coordinator.cancel(job)
             await self._coordinator.wait(job)
             return await read(job)
         finally:
+            self._awaited = None
             self._coordinator.release(job)
 
     # The rest runs on a planning thread, which holds the session's turn.
 
-    def _plan_script(
-        self, script: str, parameters: Parameters, notices: list[str]
-    ) -> tuple[JobRequest, pa.Schema] | Rows | None:
+    def _plan_script(self, script: str, parameters: Parameters, notices: list[str]) -> JobRequest | Rows | None:
         limits.check_sql(script)
         pieces = split(script)
         dispatch.check_parameters(pieces, parameters)
@@ -170,7 +183,7 @@ class Session:
                 answer = dispatch.run(statement)
                 if isinstance(answer, Work):
                     if number == len(pieces):
-                        return recipes.request_for(statement, answer), answer.schema
+                        return recipes.request_for(statement, answer)
                     self._wait_for(answer, sql, notices, self._coordinator.report)
             assert not isinstance(answer, Work)
             return answer
@@ -200,15 +213,10 @@ class Session:
             return await read(job)
 
         request = JobRequest(sql, self._workspace.settings, work.plan, b"", work.finisher)
-        self._awaited = asyncio.run_coroutine_threadsafe(self._run(request, finish), self._loop)
         try:
-            if self._stopping:
-                self._awaited.cancel()
-            value = self._awaited.result()
-        except CancelledError:
+            value = asyncio.run_coroutine_threadsafe(self._run(request, finish), self._loop).result()
+        except CancelledError:  # The scheduler is stopping.
             raise _cancelled() from None
-        finally:
-            self._awaited = None
         self._keep_rejects(rejects)
         return value
 

@@ -33,7 +33,7 @@ class State:
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._claim = None
         try:
             if folder:
@@ -60,6 +60,15 @@ class State:
 
     def put(self, namespace: str, key: str, value: bytes) -> None:
         self.execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", namespace, key, value)
+
+    def put_durably(self, namespace: str, key: str, value: bytes) -> None:
+        """This change, and all before it, also survive a power cut."""
+        with self._lock:
+            self.execute("PRAGMA synchronous = FULL")
+            try:
+                self.put(namespace, key, value)
+            finally:
+                self.execute("PRAGMA synchronous = NORMAL")
 
     def delete(self, namespace: str, key: str) -> None:
         self.execute("DELETE FROM entries WHERE namespace = ? AND key = ?", namespace, key)

@@ -54,7 +54,6 @@ class JobStatus:
     state: JobState
     submitted_at: float  # Seconds since the epoch.
     seconds: float = 0.0
-    stages_done: int = 0
     stages: int = 0  # The totals grow as the job is planned.
     tasks_done: int = 0
     tasks_running: int = 0
@@ -64,6 +63,7 @@ class JobStatus:
     error: str | None = None
     error_kind: ErrorKind | None = None
     by_stage: tuple[StageStatus, ...] = ()  # While it runs.
+    committed: bool = False  # A write that took effect.
 
 
 @dataclass(frozen=True)

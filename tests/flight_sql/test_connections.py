@@ -134,3 +134,20 @@ def test_a_session_outlasts_expiry_and_a_crowd_that_keeps_no_pass():
     coordinator = SimpleNamespace(options=SchedulerOptions())  # These statements run no job.
     with closing(State(None)) as state, closing(Sessions(coordinator, Storage.local(), state)) as sessions:
         asyncio.run(scenario(sessions))
+
+
+def test_a_session_that_follows_a_job_is_not_idle(monkeypatch):
+    monkeypatch.setattr("cutline_scheduler.sessions.IDLE_SECONDS", 0)
+
+    async def scenario(sessions):
+        waiting = await sessions.open()
+        async with waiting.following():
+            await sessions.open()
+            assert sessions.get(waiting.id) is waiting
+        await sessions.open()
+        with pytest.raises(UnknownSession):
+            sessions.get(waiting.id)
+
+    coordinator = SimpleNamespace(options=SchedulerOptions())
+    with closing(State(None)) as state, closing(Sessions(coordinator, Storage.local(), state)) as sessions:
+        asyncio.run(scenario(sessions))

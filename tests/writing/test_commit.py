@@ -15,8 +15,9 @@ from cutline_scheduler.statements.statement import Statement
 from cutline_scheduler.workspace import Workspace
 from cutline_scheduler.writing import disk
 from cutline_scheduler.writing.journal import Journal
+from cutline_scheduler.writing.scopes import SharedTable
 from cutline_scheduler.writing.staging import Busy
-from tests.writing.crashes import SCENES, STORAGE, contents, crash_everywhere, put, set_up, write
+from tests.writing.crashes import SCENES, STORAGE, contents, crash_everywhere, put, set_up, visible, write
 
 
 @pytest.fixture
@@ -112,3 +113,30 @@ def test_files_that_arrive_after_planning_are_not_overwritten(tmp_path, options,
     with pytest.raises(QueryError, match=message):
         work.finisher.commit(work.plan.schema.empty_table(), "job")
     assert contents(str(tmp_path)) == {"t/theirs.parquet": b"theirs"}
+
+
+def test_a_failed_sync_after_the_exchange_does_not_disown_the_write(tmp_path, monkeypatch):
+    scene, publish, failures = SCENES["append"], disk.Disk.publish, [OSError(errno.EIO, "Input/output error")]
+
+    def flaky(place, moves, root):
+        if failures:
+            raise failures.pop()
+        publish(place, moves, root)
+
+    target, journal = set_up(scene, tmp_path), Journal(State(None))
+    monkeypatch.setattr(disk.Disk, "publish", flaky)
+    write(journal, target, scene)
+    assert (failures, visible(target), list(journal.receipts())) == ([], scene.after, ["job"])
+
+
+def test_a_table_that_cannot_be_read_back_has_still_been_changed(tmp_path, monkeypatch):
+    workspace = Workspace(Catalog(STORAGE, State(None), str(tmp_path)))
+    table = SharedTable(Statement("", None, workspace, None), "t")
+
+    def unreachable(name):
+        raise QueryError("The store is away")
+
+    with table.changing():
+        monkeypatch.setattr(workspace.catalog, "refresh_table", unreachable)
+    with pytest.raises(QueryError, match="is away"), table.changing():
+        pytest.fail("a change must not begin on a table that cannot be read")

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -29,9 +30,13 @@ class Stage:
     def submit(self, db, mode, event, text, number=signal.SIGKILL, pid=0):
         """Start the write. Returns its job, and the node that reached the chosen operation."""
         db.sql("SET partitions = 2; SET split_bytes = 1")
-        self._wire.symlink_to(f"{event}|{text}|{int(number)}|{pid}")
         query = f"SELECT i, i % 2 AS p FROM {q(self._source)} ORDER BY i"
-        job = db.submit(f"COPY ({query}) TO {q(self.out)} (PARTITION_BY p, {mode})")
+        copy = f"COPY ({query}) TO {q(self.out)} (PARTITION_BY p, {mode})"
+        return self.trip(lambda: db.submit(copy), event, text, number, pid)
+
+    def trip(self, start, event, text, number, pid=0):
+        self._wire.symlink_to(f"{event}|{text}|{int(number)}|{pid}")
+        job = start()
         try:
             wait_until(self._tripped.is_symlink)
         finally:
@@ -134,3 +139,26 @@ def test_a_straggler_that_wakes_after_the_commit_adds_nothing(stage):
             node.thaw()
         wait_until(lambda: [each["running"] for each in db.executors()] == [0, 0])
     stage.holds(APPENDED)
+
+
+def test_a_timeout_during_the_commit_does_not_disown_the_write(stage):
+    with stage.cluster.connect() as db, ThreadPoolExecutor(1) as thread:
+        create = "CREATE OR REPLACE TEMP TABLE t AS SELECT {} AS i"
+        db.sql(f"{create.format(1)}; SET timeout_seconds = 3")
+        written, scheduler = stage.trip(
+            lambda: thread.submit(db.sql, create.format(2)), "os.rename", "commit.partial", signal.SIGSTOP
+        )
+        time.sleep(3)
+        scheduler.thaw()
+        assert count(written.result()) == 1
+        assert db.sql("RESET timeout_seconds; FROM t").arrow().to_pydict() == {"i": [2]}
+
+
+def test_a_write_whose_answer_is_gone_is_not_to_be_run_again(stage):
+    with stage.cluster.connect() as db:
+        job = db.submit(f"COPY (SELECT 1 AS i) TO {q(stage.out / 'one.parquet')}")
+        wait_until(lambda: job.report()["state"] == "succeeded")
+        db.sql("SELECT 1")  # The history is written in order, so the write's end is stored before this begins.
+        stage.cluster.scheduler.start()
+        with pytest.raises(cutline.QueryError, match="committed, so do not run it again"):
+            job.result()

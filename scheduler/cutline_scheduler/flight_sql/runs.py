@@ -63,11 +63,11 @@ class Run:
 
     async def _execute(self, sql: str, rows: Iterable[Parameters]) -> None:
         coordinator, schemas = self._coordinator, []
-        async with self.connection.session() as session:
+        async with self.connection.session() as session, session.following():
             for parameters in rows:
                 outcome = await session.execute(sql, parameters)
                 self.notices += outcome.notices
-                if job := (outcome.job if outcome.table is None else coordinator.answer(sql, outcome.table)):
+                if job := outcome.as_job(coordinator, sql):
                     self.jobs.append(job)
                     status = await coordinator.wait(job)
                     await session.job_succeeded(job)

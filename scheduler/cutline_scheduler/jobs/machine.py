@@ -229,7 +229,9 @@ class Machine:
         for job in self.jobs.values():
             if executor in job.executors:
                 recent = self._now - max(job.completed or 0.0, executor.draining_since) < DELIVERY_SECONDS
-                if self.pool.open if job.active else recent:
+                # With no other executor open, a running job could not read what this one holds.
+                needed = bool(self.pool.open) if job.active else recent
+                if needed:
                     return
         if not executor.attempts:
             self._commands.append(Dismiss(executor.id))

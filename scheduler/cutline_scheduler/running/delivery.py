@@ -111,7 +111,7 @@ async def _await_part(job: LiveJob, index: int, edition: str | None) -> ResultPa
             return part
         if job.state is JobState.SUCCEEDED and job.part_count is not None and index >= job.part_count:
             return None
-        await job.change()
+        await job.change(PROGRESS_SECONDS)  # Each turn puts off the expiry.
 
 
 def _check(job: LiveJob, edition: str | None) -> None:

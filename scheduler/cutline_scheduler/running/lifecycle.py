@@ -16,7 +16,7 @@ from cutline_scheduler.running.driver import Driver
 from cutline_scheduler.running.execution import Execution, as_query_error
 from cutline_scheduler.running.history import History, Phase, Unfinished
 from cutline_scheduler.running.live_job import LiveJob
-from cutline_scheduler.submissions import Finisher, JobRequest
+from cutline_scheduler.submissions import Finisher, JobRequest, JobState
 
 # A job that was running at this many restarts may be their cause.
 MOST_RESTARTS = 5
@@ -126,8 +126,12 @@ class Lifecycle:
                 await asyncio.to_thread(finisher.abort)
             except Exception as trouble:
                 log.warning("clean_up_failed", job_id=job.id, error=str(trouble))
+        counted = job.state is JobState.SUCCEEDED
         job.fail(cause)
-        self._log_end(job)
+        if counted:
+            log.warning("result_lost", job_id=job.id, error=str(cause))
+        else:
+            self._log_end(job)
 
     async def _await_quiet(self, job: LiveJob) -> None:
         """A task that has been aborted may still be writing files."""
@@ -152,7 +156,10 @@ class Lifecycle:
 
 def _check_resumable(left: Unfinished) -> None:
     if left.phase is Phase.COMMITTING:
-        problem = "while the job was committing, so it was not run again. Check whether its output is there"
+        problem = (
+            "while the job was committing, so it was not run again. Check whether its output is there. If its target "
+            "could not be reached at the restart, the next write to it completes the commit first"
+        )
     elif not left.recipe:
         problem = "while the job was running. Run the query again"
     elif left.restarts >= MOST_RESTARTS:

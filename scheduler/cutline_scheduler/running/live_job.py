@@ -65,7 +65,6 @@ class LiveJob:
         stages = self.execution.stages()
         return replace(
             status,
-            stages_done=sum(0 < stage.tasks == stage.finished for stage in stages),
             stages=len(stages),
             tasks_done=sum(stage.finished for stage in stages),
             tasks_running=sum(stage.running for stage in stages),
@@ -95,7 +94,7 @@ class LiveJob:
     def succeed(self) -> None:
         status = self.status()
         rows = status.rows if self._parts is None else sum(part.rows for part in self._parts)
-        self._status = replace(status, state=JobState.SUCCEEDED, rows=rows)
+        self._status = replace(status, state=JobState.SUCCEEDED, rows=rows, committed=self.committing)
         self.keep()
         self.notify()
 

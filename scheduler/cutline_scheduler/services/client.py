@@ -4,7 +4,7 @@ import asyncio
 import functools
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from dataclasses import asdict
 from typing import Any
 
@@ -183,14 +183,12 @@ class ClientService:
     ) -> tuple[str | None, tuple[str, ...]]:
         await context.write(pb.Event(accepted=pb.Nothing()))
         outcome = await session.execute(request.sql, await _parameters(request))
-        if outcome.table is None:
-            return outcome.job, outcome.notices
-        return self._coordinator.answer(request.sql, outcome.table), outcome.notices
+        return outcome.as_job(self._coordinator, request.sql), outcome.notices
 
     async def _follow(self, job: str, session: Session | None, context: Context) -> None:
         described = False
         updates: Any = self._coordinator.watch(job)
-        async with aclosing(updates):
+        async with aclosing(updates), session.following() if session else nullcontext():
             async for update in updates:
                 is_part = isinstance(update, ResultPart)
                 succeeded = not is_part and update.state is JobState.SUCCEEDED

@@ -22,7 +22,7 @@ _TABLES = """
 
 
 @dataclass(frozen=True)
-class Prepared:
+class Signature:
     schema: pa.Schema | None  # None if there are no rows, or if only running the statement will tell.
     parameters: tuple[str, ...]  # Positional ones are named 1, 2 and so on.
 
@@ -36,23 +36,23 @@ class TableInfo:
     columns: pa.Schema | None  # None if a view's files cannot be read.
 
 
-def prepare(statement: Statement) -> Prepared:
+def prepare(statement: Statement) -> Signature:
     limits.check_sql(statement.sql)
     cursor = statement.workspace.cursor
     pieces = split(statement.sql)
     handlers = [dispatch.handler_for(piece) for piece in pieces]
     names = tuple(dict.fromkeys(name for piece in pieces for name in parameter_names(piece)))
     if handlers == [queries.explain]:
-        return Prepared(queries.EXPLANATION, names)
+        return Signature(queries.EXPLANATION, names)
     if handlers not in ([queries.select], [queries.describe]) or pivots.lacks_values(cursor, pieces[0]):
-        return Prepared(None, names)
+        return Signature(None, names)
     unknown = dict.fromkeys(check_query(cursor, pieces[0]))
     sql = locate(cursor, pieces[0], statement.workspace.catalog.storage)
     try:
-        return Prepared(_schema(cursor, sql, unknown), names)
+        return Signature(_schema(cursor, sql, unknown), names)
     except duckdb.Error:
         if unknown:  # It may bind once it has values: read_parquet(?) does.
-            return Prepared(None, names)
+            return Signature(None, names)
         raise
 
 

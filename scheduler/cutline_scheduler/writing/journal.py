@@ -124,7 +124,7 @@ class Hold:
     def commit(self, change: Change, job: str = "", result: pa.Table | None = None) -> None:
         if result is not None:
             self.entry = _Entry(self.entry.target, job, ipc.to_bytes(result))
-            self._state.put(_WRITES, self.write, msgspec.msgpack.encode(self.entry))
+            self._state.put_durably(_WRITES, self.write, msgspec.msgpack.encode(self.entry))
         try:
             self.staging.commit(change)
         except QueryError as error:

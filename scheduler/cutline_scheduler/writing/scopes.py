@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import structlog
+
 from cutline_common.errors import QueryError
 from cutline_common.quoting import identifier
 from cutline_scheduler.planner.query import Query
@@ -10,6 +12,8 @@ from cutline_scheduler.statements.statement import Answer, Rows, Statement, Work
 from cutline_scheduler.workspace import Kind, fold
 from cutline_scheduler.writing.job import COUNT, Destination, Mode, WriteJob
 from cutline_scheduler.writing.tables import Definition, TableFolder
+
+log = structlog.get_logger()
 
 
 class SharedTable:
@@ -53,7 +57,10 @@ class SharedTable:
         try:
             yield
         finally:
-            self.refresh()
+            try:
+                self.refresh()
+            except QueryError as error:  # A change that committed must not be reported as a failure.
+                log.warning("table_not_read", table=self.name, error=str(error))
 
 
 class TemporaryTable(SharedTable):

@@ -80,7 +80,8 @@ class Staging:
             with self._explained():
                 place.publish(pending, root)
         except QueryError:
-            self._undo(change, moves)
+            if pending:  # Otherwise readers see the new files already, and the change can only be finished.
+                self._undo(change, moves)
             raise
         with self._explained():
             place.remove(root, change.removed)
