@@ -28,7 +28,7 @@ def test_a_connection_and_its_waiting_query_outlast_the_scheduler(tmp_path):
         db.register("registered", pa.table({"a": [1, 2]}))
         db.sql(f"{STATE}; CREATE VIEW absent AS FROM '{gone}'")
         os.rename(gone, tmp_path / "aside")
-        part_read = db.sql("SELECT random() AS r FROM range(3_000_000)").batches()
+        part_read = db.sql("SELECT random() AS r FROM range(8_000_000)").batches()
         next(part_read)
 
         executor.freeze()
