@@ -11,7 +11,8 @@ from cutline_common.quoting import literal
 
 ROWS = 48_000
 TASKS = 6
-PHASES = ("scan", "shuffle write", "fetch", "final stage", "delivery")
+STAGE_OF = {"scan": 0, "shuffle write": 0, "fetch": 1, "final stage": 2}
+PHASES = (*STAGE_OF, "delivery")
 
 _QUERY = """
 WITH scanned AS (FROM t WHERE {0}),
@@ -39,12 +40,12 @@ def shuffle_files(node):
     return list(node.options["work_dir"].glob("*/*.runs"))
 
 
-def write_table(folder):
+def write_table(folder, pad=1):
     """Returns the file, and the query's right answer."""
     path = folder / "t.parquet"
     with duckdb.connect(config={"threads": 1}) as duck:
-        rows = f"SELECT i AS id, (hash(i) % 20000)::INT AS k, md5(i::VARCHAR) AS pad FROM range({ROWS}) r(i)"
-        table = duck.sql(rows).to_arrow_table()
+        columns = f"i AS id, (hash(i) % 20000)::INT AS k, repeat(md5(i::VARCHAR), {pad}) AS pad"
+        table = duck.sql(f"SELECT {columns} FROM range({ROWS}) r(i)").to_arrow_table()
         pq.write_table(table, path, row_group_size=ROWS // TASKS)
         duck.register("t", table)
         return path, duck.sql(query() + " ORDER BY id").to_arrow_table()
@@ -56,12 +57,21 @@ def connect(cluster, path, **options):
     return db
 
 
-def query(slow_stage=None, pause_ms=0):
-    """Each task of the slow stage sleeps for about `pause_ms`. The sleep makes that stage unrepeatable."""
-    column = ("id", "near - near + id", "far - far + id")
-    pause = "CASE WHEN ({}) % 1000 = 0 THEN sleep_ms({}) END IS NULL"
-    each = pause_ms * TASKS * 1000 // ROWS
-    return _QUERY.format(*(pause.format(column[n], each) if n == slow_stage else "true" for n in range(3)))
+def query(stage=None, effect=None, when="{} % 1000 = 0"):
+    """`effect` is evaluated in that stage, for the ids that `when` picks. It makes the stage unrepeatable."""
+    ids = ("id", "(near - near + id)", "(far - far + id)")
+    tests = (f"CASE WHEN {when.format(ids[n])} THEN {effect} END IS NULL" if n == stage else "true" for n in range(3))
+    return _QUERY.format(*tests)
+
+
+def slow(stage, pause_ms=160):
+    """Each task of the stage sleeps for about this long."""
+    return query(stage, f"sleep_ms({pause_ms * TASKS * 1000 // ROWS})")
+
+
+def stuck(stage):
+    """One task of the stage never ends."""
+    return query(stage, "sleep_ms(1000000)", f"{{}} = {ROWS - 1}")
 
 
 def finished_tasks(job, stage):
@@ -77,23 +87,32 @@ def assert_rows(actual, expected):
     assert pa.table(actual).sort_by("id").equals(expected)
 
 
-def strike(cluster, db, phase, fault):
-    """Run the query, and call `fault(executor)` in the given phase. Returns the job, and its rows."""
+def catch(cluster, db, phase, make_query=slow):
+    """Start the query and wait for the phase. Returns the job, an executor at work in it, and a call for the rows."""
     if phase == "delivery":
         job = db.submit(query())
         reader = job.result().batches()
         first = reader.read_next_batch()
-        fault(_node(cluster, finished_tasks(job, 2)[-1]["executor"]))
-        return job, pa.Table.from_batches([first, *reader])
-    stage = {"scan": 0, "shuffle write": 0, "fetch": 1, "final stage": 2}[phase]
-    job = db.submit(query(stage, pause_ms=160))
+        holder = node_named(cluster, finished_tasks(job, 2)[-1]["executor"])
+        return job, holder, lambda: pa.Table.from_batches([first, *reader])
+    job = db.submit(make_query(STAGE_OF[phase]))
     if phase in ("scan", "fetch"):
         eventually(lambda: phase == "scan" or len(finished_tasks(job, 0)) == TASKS)
-        name = eventually(lambda: [each["name"] for each in db.executors() if each["running"]])[0]
+        name = eventually(lambda: busy(db))[0]
     else:
-        name = eventually(lambda: finished_tasks(job, stage))[0]["executor"]
-    fault(_node(cluster, name))
-    return job, job.result().arrow()
+        name = eventually(lambda: finished_tasks(job, STAGE_OF[phase]))[0]["executor"]
+    return job, node_named(cluster, name), lambda: job.result().arrow()
+
+
+def strike(cluster, db, phase, fault):
+    """Run the query, and call `fault(executor)` in the given phase. Returns the job, and its rows."""
+    job, node, rows = catch(cluster, db, phase)
+    fault(node)
+    return job, rows()
+
+
+def busy(db):
+    return [each["name"] for each in db.executors() if each["running"]]
 
 
 def await_rest(cluster, db):
@@ -102,5 +121,5 @@ def await_rest(cluster, db):
     eventually(lambda: not any(map(shuffle_files, cluster.executors)))
 
 
-def _node(cluster, name):
+def node_named(cluster, name):
     return next(node for node in cluster.executors if node.options["name"] == name)

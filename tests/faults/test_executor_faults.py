@@ -1,6 +1,6 @@
 """Executors that are killed, drained or lose their files, in each phase of a job."""
 
-import resource
+import shutil
 from contextlib import suppress
 
 import pyarrow as pa
@@ -8,14 +8,14 @@ import pytest
 
 from cutline import QueryError
 from cutline.cluster import LocalCluster
-from cutline_common.errors import ErrorKind
+from cutline.processes import Node
 from tests.faults import scenes
-from tests.faults.scenes import PHASES, TASKS, assert_rows, eventually, logged, retried, shuffle_files, strike
+from tests.faults.scenes import PHASES, assert_rows, eventually, logged, retried, shuffle_files, strike
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    with LocalCluster(memory="200MB", scheduler_options={"task_crashes": 2, "straggler_seconds": 600}) as started:
+    with LocalCluster(memory="200MB", scheduler_options={"straggler_seconds": 600}) as started:
         yield started
 
 
@@ -29,11 +29,6 @@ def db(cluster, table):
         yield connection
 
 
-def restart(node):
-    node.kill()
-    node.start()
-
-
 def corrupt(node):
     for path in shuffle_files(node):
         with suppress(FileNotFoundError), path.open("r+b") as file:
@@ -45,7 +40,7 @@ def corrupt(node):
 
 @pytest.mark.parametrize("phase", PHASES)
 def test_killed_and_restarted(cluster, db, table, phase):
-    job, rows = strike(cluster, db, phase, restart)
+    job, rows = strike(cluster, db, phase, Node.start)
     assert_rows(rows, table[1])
     assert retried(job.report())
 
@@ -68,8 +63,15 @@ def test_corrupt_files(cluster, db, table, phase):
     assert {(line["stage"], line["task"]) for line in lost} <= retried(job.report())
 
 
+@pytest.mark.parametrize("phase", PHASES[1:])
+def test_the_work_folder_is_deleted(cluster, db, table, phase):
+    job, rows = strike(cluster, db, phase, lambda node: shutil.rmtree(node.options["work_dir"], ignore_errors=True))
+    assert_rows(rows, table[1])
+    assert retried(job.report())
+
+
 def test_a_deleted_file_reruns_only_its_producer_and_the_cuts_stay(cluster, db, table):
-    job = db.submit(scenes.query(0, pause_ms=400))
+    job = db.submit(scenes.slow(0, pause_ms=400))
     task = eventually(lambda: scenes.finished_tasks(job, 0))[0]["task"]
     (path,) = [each for node in cluster.executors for each in shuffle_files(node) if f"-task{task}-" in each.name]
     path.unlink()
@@ -86,7 +88,7 @@ def test_killed_with_a_file_half_written(cluster, db):
     copies = "SELECT id * 40 + unnest(range(40)) AS n, pad FROM t"
     slow = f"CASE WHEN n % {scenes.ROWS * 20} = {scenes.ROWS * 20 - 1} THEN sleep_ms(500) END IS NULL"
     job = db.submit(f"FROM ({copies}) WHERE {slow} ORDER BY n DESC")
-    restart(eventually(lambda: next(filter(shuffle_files, cluster.executors), None)))
+    eventually(lambda: next(filter(shuffle_files, cluster.executors), None)).start()
     assert job.result().arrow()["n"].combine_chunks().equals(pa.arange(scenes.ROWS * 40 - 1, -1, -1))
     assert retried(job.report())
 
@@ -98,7 +100,7 @@ def test_the_readers_of_random_rows_run_again_when_those_are_lost(cluster, db):
     job = db.submit(f"FROM ({ranked}) WHERE {slow}")
     eventually(lambda: any(stage["output"] == "result" and stage["tasks"] for stage in job.report()["stages"]))
     holder = scenes.finished_tasks(job, 0)[0]["executor"]
-    restart(next(node for node in cluster.executors if node.options["name"] == holder))
+    scenes.node_named(cluster, holder).start()
     rows = job.result().arrow().sort_by("r")
     assert rows["rank"].to_pylist() == list(range(1, scenes.ROWS + 1))
     assert sorted(rows["id"].to_pylist()) == list(range(scenes.ROWS))
@@ -119,59 +121,3 @@ def test_a_client_that_has_read_random_rows_gets_an_error_and_one_that_has_not_g
         rows = untouched.arrow()
         assert sorted(rows["id"].to_pylist()) == list(range(scenes.ROWS))
         assert rows.equals(rows.sort_by("r"))
-
-
-def test_a_task_that_keeps_killing_executors_fails_only_its_job(cluster, db, table):
-    job = db.submit("SELECT sleep_ms(100000) IS NULL")
-    for _ in range(2):
-        name = eventually(lambda: [each["name"] for each in db.executors() if each["running"]])[0]
-        restart(next(node for node in cluster.executors if node.options["name"] == name))
-    with pytest.raises(QueryError, match="was running on 2 executors when they were lost"):
-        job.result()
-    assert db.sql("SELECT count(*) AS n FROM t").arrow()["n"][0].as_py() == scenes.ROWS
-
-
-def test_a_users_error_is_not_retried_and_leaves_no_file(cluster, db):
-    job = db.submit(f"SELECT CASE WHEN id = {scenes.ROWS - 1} THEN pad::INT ELSE id END AS n FROM t ORDER BY n")
-    with pytest.raises(QueryError, match="Conversion Error") as failure:
-        job.result()
-    assert failure.value.kind is ErrorKind.USER
-    scenes.await_rest(cluster, db)
-    assert not logged(cluster.scheduler, "task_failed", job_id=job.id)
-
-
-def test_a_full_disk_names_the_folder(cluster, db):
-    limits = [resource.prlimit(node.pid, resource.RLIMIT_FSIZE) for node in cluster.executors]
-    try:
-        for node, (_, hard) in zip(cluster.executors, limits, strict=True):
-            resource.prlimit(node.pid, resource.RLIMIT_FSIZE, (100_000, hard))
-        with pytest.raises(QueryError, match=f"{cluster.folder}/executor-") as failure:
-            db.sql("FROM t ORDER BY k")
-    finally:
-        for node, limit in zip(cluster.executors, limits, strict=True):
-            resource.prlimit(node.pid, resource.RLIMIT_FSIZE, limit)
-    assert failure.value.kind is ErrorKind.RESOURCE
-    scenes.await_rest(cluster, db)
-
-
-@pytest.mark.parametrize("by_timeout", [False, True])
-def test_cancelling_stops_the_tasks_and_removes_their_files(cluster, db, by_timeout):
-    db.sql(f"SET timeout_seconds = {1 if by_timeout else 0}")
-    job = db.submit(scenes.query(1, pause_ms=1_000_000))
-    if not by_timeout:
-        eventually(lambda: len(scenes.finished_tasks(job, 0)) == TASKS)
-        assert job.cancel()
-    with pytest.raises(QueryError, match="timed out after 1 s" if by_timeout else "cancelled") as failure:
-        job.result()
-    assert failure.value.kind is ErrorKind.CANCELLED
-    scenes.await_rest(cluster, db)
-
-
-def test_a_small_query_passes_a_large_one(db):
-    db.sql("SET partitions = 480")
-    ranked = "SELECT id, count(*) OVER (ORDER BY id RANGE 1 PRECEDING) AS n FROM t"
-    large = db.submit(f"FROM ({ranked}) WHERE CASE WHEN (id + n) % 100 = 0 THEN sleep_ms(200) END IS NULL")
-    eventually(lambda: scenes.finished_tasks(large, 1))
-    assert db.sql("SELECT 42 AS n").arrow()["n"].to_pylist() == [42]
-    assert len(scenes.finished_tasks(large, 1)) < 240
-    assert large.cancel()

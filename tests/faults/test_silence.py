@@ -1,16 +1,14 @@
 """Executors that are frozen, cut off, busy, absent or slow."""
 
-import socket
-import threading
-from contextlib import suppress
+from contextlib import ExitStack, closing
 
 import pytest
 
 from cutline import QueryError
 from cutline.cluster import LocalCluster
-from cutline_common.addresses import split_address
 from tests.faults import scenes
 from tests.faults.scenes import PHASES, assert_rows, eventually, logged, retried, strike
+from tests.faults.wire import Wire
 
 TIMEOUT = 1.0
 
@@ -19,12 +17,21 @@ TIMEOUT = 1.0
 def cluster():
     # On a loaded machine so short a timeout drops the wrong executor now and then, which must not fail a job.
     options = {"executor_timeout": TIMEOUT, "task_crashes": 100, "task_attempts": 100, "straggler_seconds": 600}
-    with LocalCluster(scheduler_options=options) as started:
+    with LocalCluster(0, scheduler_options=options) as started:
         yield started
 
 
+@pytest.fixture(scope="module")
+def wires(cluster):
+    """The cluster's executors, each with its own way to the scheduler."""
+    with ExitStack() as held:
+        made = [held.enter_context(closing(Wire(cluster.address))) for _ in range(2)]
+        yield {cluster.add_executor(scheduler=wire.address, memory=500_000_000): wire for wire in made}
+
+
 @pytest.fixture
-def db(cluster, table):
+def db(cluster, wires, table):
+    """Each test begins once the executor that the last one harmed has come back clean."""
     with scenes.connect(cluster, table[0], direct=False) as connection:
         scenes.await_rest(cluster, connection)
         yield connection
@@ -46,66 +53,18 @@ def test_frozen(cluster, db, table, phase):
     assert len(logged(cluster.scheduler, "executor_lost", reason="it was silent for 1 s")) > before
 
 
-class Wire:
-    """Carries connections to an address, until it is cut. Then it takes bytes and passes none on."""
-
-    def __init__(self, target):
-        self.cut = False
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        self._sockets, self._threads = [], []
-        self._start(self._accept, target)
-
-    def _start(self, work, *arguments):
-        self._threads.append(threading.Thread(target=work, args=arguments))
-        self._threads[-1].start()
-
-    def _accept(self, target):
-        with suppress(OSError):
-            while True:
-                ends = [self._listener.accept()[0], socket.create_connection(split_address(target))]
-                self._sockets += ends
-                self._start(self._carry, *ends)
-                self._start(self._carry, *reversed(ends))
-
-    def _carry(self, source, sink):
-        with suppress(OSError):
-            while data := source.recv(1 << 16):
-                if not self.cut:
-                    sink.sendall(data)
-
-    def mend(self):
-        """The connections that lost bytes are reset, as the peers' own stacks would do."""
-        self.cut = False
-        for each in list(self._sockets):
-            with suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-
-    def close(self):
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._threads[0].join()
-        self.mend()
-        for thread in self._threads:
-            thread.join()
-        for each in (self._listener, *self._sockets):
-            each.close()
-
-
-def test_an_executor_that_is_cut_off_from_the_scheduler_comes_back_clean(cluster, db, table):
-    wire = Wire(cluster.address)
+@pytest.mark.parametrize("phase", PHASES)
+def test_cut_off_from_the_scheduler(cluster, wires, db, table, phase):
+    job, node, rows = scenes.catch(cluster, db, phase)
+    name = node.options["name"]
+    before = len(logged(cluster.scheduler, "executor_lost", executor=name))
+    wires[node].cut = True
     try:
-        node = cluster.add_executor(scheduler=wire.address)
-        job = db.submit(scenes.query(1, pause_ms=400))
-        eventually(lambda: scenes.shuffle_files(node))
-        wire.cut = True
-        assert_rows(job.result().arrow(), table[1])
-        eventually(lambda: logged(cluster.scheduler, "executor_lost", executor=node.options["name"]))
-        wire.mend()
-        scenes.await_rest(cluster, db)
-        node.kill()
-        cluster.executors.remove(node)
+        eventually(lambda: len(logged(cluster.scheduler, "executor_lost", executor=name)) > before)
+        assert_rows(rows(), table[1])
+        assert phase == "delivery" or retried(job.report())
     finally:
-        wire.close()
+        wires[node].mend()
 
 
 def test_a_busy_executor_is_not_dropped(table):
