@@ -1,7 +1,9 @@
 """A real S3 server on loopback (SeaweedFS), behind a relay that counts what it sends and can break connections."""
 
+import itertools
 import json
 import os
+import re
 import secrets
 import select
 import shutil
@@ -137,12 +139,28 @@ class Relay(socketserver.ThreadingTCPServer):
         self.dropped = 0
         self.drops_left = 0
         self.drop_after = 0
+        self._trap = None
         self._thread = threading.Thread(target=self.serve_forever, args=(0.05,))
         self._thread.start()
 
     def drop(self, count, after):
         """Break off the next `count` answers that grow past `after` bytes."""
         self.drops_left, self.drop_after = count, after
+
+    def trap(self, pattern, skip, action):
+        """Let `skip` requests that match through. At the next one, call `action` and drop the request."""
+        self._trap = (re.compile(pattern.encode(), re.DOTALL), itertools.count(skip, -1), action)
+
+    def admits(self, request):
+        with self.lock:
+            if not self._trap:
+                return True
+            pattern, left, action = self._trap
+            if not pattern.match(request) or next(left):
+                return True
+            self._trap = None
+            action()
+            return False
 
     def passes(self, size, answered):
         with self.lock:
@@ -170,7 +188,8 @@ class _Connection(socketserver.BaseRequestHandler):
                 for source in select.select([client, upstream], [], [], 0.2)[0]:
                     data = source.recv(1 << 16)
                     answered = answered + len(data) if source is upstream else 0
-                    if not data or (source is upstream and not self.server.passes(len(data), answered)):
+                    passes = self.server.passes(len(data), answered) if answered else self.server.admits(data)
+                    if not data or not passes:
                         return
                     (client if source is upstream else upstream).sendall(data)
 

@@ -10,8 +10,10 @@ import pytest
 
 import cutline
 from cutline.cluster import LocalCluster
+from cutline_common.writes import RECORD
 from examples.nightly.make_landing import make_landing
 from examples.nightly.nightly import load_day
+from tests.faults.scenes import eventually
 from tests.writing.reading_back import count, rows, writers
 from tests.writing.test_nightly import DAYS, expected_orders
 
@@ -91,6 +93,34 @@ def test_the_nightly_job(s3, db, tmp_path):
     for day in *DAYS, DAYS[0]:
         load_day(db, s3.url("writing/landing"), s3.url("writing/orders"), day)
     assert stored(s3, "writing/orders") == expected_orders()
+
+
+@pytest.mark.parametrize(
+    ("request_line", "skip", "commits"),
+    [
+        pytest.param(f"PUT \\S*/{RECORD} ", 0, False, id="before the record"),
+        pytest.param("PUT .*x-amz-copy-source", 0, True, id="before the new objects"),
+        pytest.param("PUT .*x-amz-copy-source", 1, True, id="among the new objects"),
+        pytest.param("DELETE \\S*/old-", 0, True, id="before the old objects go"),
+        pytest.param("DELETE \\S*/old-", 1, True, id="among the old objects"),
+        pytest.param("DELETE \\S*.staged ", 0, True, id="while the staged objects go"),
+        pytest.param("DELETE \\S*/claim ", 0, True, id="before the release"),
+    ],
+)
+def test_the_scheduler_dies_in_a_commit(s3, own, db, tmp_path, request_line, skip, commits):
+    folder, old, new = f"writing/{tmp_path.name}", b"i\n-1\n", [b"i\n0\n", b"i\n1\n"]
+    s3.put({f"{folder}/p={p}/old-{p}.csv": old for p in range(2)})
+    s3.relay.trap(request_line, skip, own.scheduler.kill)
+    rows = "SELECT i, i AS p FROM range(2) r(i)"
+    job = db.submit(f"COPY ({rows}) TO '{s3.url(folder)}' (FORMAT csv, PARTITION_BY p, OVERWRITE)")
+    eventually(lambda: not own.scheduler.alive)
+    own.scheduler.start()
+    if commits:
+        assert count(job.result()) == 2
+    else:
+        with pytest.raises(cutline.QueryError, match="committing"):
+            job.result()
+    assert [s3.get(key) for key in s3.keys(f"{folder}/")] == (new if commits else [old, old])
 
 
 def test_a_crash_at_any_step_and_a_second_scheduler(s3):
