@@ -55,7 +55,7 @@ def _carrier(type_: DuckDBPyType) -> str:
 
 def check_carried(graph: Graph, exported: bytes, names: Names) -> None:
     """A VARIANT has no carrier, so it may only be used where it is read."""
-    nodes = [node for tree in (graph.root, *graph.ctes) for node in tree.walk()]
+    nodes = list(graph.walk())
     read = (column for node in nodes if isinstance(node, Scan | Constant | Opaque) for column in node.columns)
     # Finding every column's type is slow, and the export names the type of whatever is computed.
     if b"VARIANT" in exported or any(map(_holds_variant, names.types(read))):

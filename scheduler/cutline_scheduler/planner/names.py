@@ -5,7 +5,15 @@ from collections.abc import Iterable
 
 import duckdb
 
-from cutline_scheduler.planner.expressions import balanced, columns_in, is_column, quote_lookalikes, substitute
+from cutline_scheduler.planner.expressions import (
+    balanced,
+    columns_in,
+    is_column,
+    is_constant,
+    is_volatile,
+    quote_lookalikes,
+    substitute,
+)
 from cutline_scheduler.planner.membership import probed_lists
 
 _COLLATION = re.compile(r'\bCOLLATE ((?:\w+|"[\w.]+")(?:\.\w+)*)(?: AS VARCHAR)?\)?$')
@@ -30,6 +38,11 @@ class Names:
         if label is not None:
             self._labels[name] = label
         return name
+
+    def of_relation(self, relation: duckdb.DuckDBPyRelation) -> tuple[str, ...]:
+        """A new column for each of the relation's."""
+        pairs = zip(relation.types, relation.columns, strict=True)
+        return tuple(self.typed(str(type_), title) for type_, title in pairs)
 
     def define(self, sql: str, *alternatives: str) -> str:
         """A new column for a scalar, aggregate or window expression, or for those of a union's branches."""
@@ -69,10 +82,16 @@ class Names:
 
     def bind(self, sql: str) -> duckdb.DuckDBPyRelation:
         """The expression over one row of NULLs."""
-        used = sorted(columns_in(sql))
-        row = ", ".join(f"CAST(NULL AS {type_}) AS {name}" for name, type_ in zip(used, self.types(used), strict=True))
         lists = ", ".join(f"{name} AS (SELECT NULL AS item)" for name in probed_lists(sql))
-        return self.connection.sql(f"{lists and 'WITH '}{lists} SELECT {sql} FROM (SELECT {row or 1})")
+        return self.connection.sql(f"{lists and 'WITH '}{lists} SELECT {sql} FROM {self.null_row(sql)}")
+
+    def null(self, name: str) -> str:
+        return f"CAST(NULL AS {self.type(name)})"
+
+    def null_row(self, sql: str) -> str:
+        """A subquery that gives a NULL for each column of the expression."""
+        row = ", ".join(f"{self.null(name)} AS {name}" for name in sorted(columns_in(sql)))
+        return f"(SELECT {row or 1})"
 
     def collation(self, name: str) -> str | None:
         return self._collations.get(name)
@@ -86,3 +105,23 @@ class Names:
         while f"c{self._count}_" in self.taken:
             self._count += 1
         return f"c{self._count}_"
+
+
+class Computed:
+    """Gives expressions columns of their own, to be added to an operator's input."""
+
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self._columns: dict[str, str] = {}
+        self.outputs: dict[str, str] = {}
+
+    def column(self, sql: str, *, fresh: bool = False) -> str:
+        if is_column(sql) and not fresh:
+            return sql
+        if fresh or sql not in self._columns or is_volatile(sql):
+            self._columns[sql] = self._names.define(sql)
+            self.outputs[self._columns[sql]] = sql
+        return self._columns[sql]
+
+    def argument(self, sql: str) -> str:
+        return sql if is_constant(sql) else self.column(sql)

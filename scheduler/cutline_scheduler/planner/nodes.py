@@ -249,6 +249,9 @@ class Graph:
     result: tuple[str, ...]  # The root's columns, as the query lists them. One may appear twice.
     titles: tuple[str, ...]
 
+    def walk(self) -> Iterator[Node]:
+        return (node for tree in (self.root, *self.ctes) for node in tree.walk())
+
 
 def keep(node: Node, columns: Iterable[str]) -> Node:
     """The node with just these columns, in this order."""

@@ -36,8 +36,7 @@ def prune(graph: Graph) -> Graph:
 class _Pruner:
     def __init__(self, graph: Graph) -> None:
         self._ctes = graph.ctes
-        nodes = (node for tree in (graph.root, *graph.ctes) for node in tree.walk())
-        self._uses = Counter(node.cte for node in nodes if isinstance(node, Reference))
+        self._uses = Counter(node.cte for node in graph.walk() if isinstance(node, Reference))
         self.shared: defaultdict[int, set[str]] = defaultdict(set)
 
     def prune(self, node: Node, needed: set[str], *, ordered: bool) -> Node:

@@ -14,7 +14,7 @@ from cutline_scheduler.planner.nodes import Graph, Node, Project, Reference, Sca
 
 
 def narrow_structs(graph: Graph, names: Names) -> Graph:
-    nodes = [node for tree in (graph.root, *graph.ctes) for node in tree.walk()]
+    nodes = list(graph.walk())
     scanned = [name for node in nodes if isinstance(node, Scan) for name in node.columns]
     structs = [name for name in scanned if re.fullmatch(r"STRUCT\(.*\)", names.type(name), re.DOTALL)]
     if not structs:

@@ -21,9 +21,7 @@ def undivided(
     _check(connection, sql, parameters)
     text = _with_values(connection, sql, parameters) if parameters else sql
     relation = connection.sql(text)
-    columns = tuple(
-        names.typed(str(type_), title) for type_, title in zip(relation.types, relation.columns, strict=True)
-    )
+    columns = names.of_relation(relation)
     whole = f"FROM query({literal(text)}) AS whole({', '.join(columns)})"
     node = Opaque(
         (), (whole,), columns, "the whole query", f"the whole query runs in one task: {reason}", repeatable=False

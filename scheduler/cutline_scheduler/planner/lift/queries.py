@@ -9,10 +9,10 @@ from cutline_common.storage import Storage
 from cutline_scheduler.planner import printer
 from cutline_scheduler.planner.binder import Export, Tree, Unsupported
 from cutline_scheduler.planner.expressions import MARKER, columns_in, is_volatile, lookalikes
-from cutline_scheduler.planner.lift.selects import Computed, Select, conjuncts
+from cutline_scheduler.planner.lift.selects import Select, conjuncts
 from cutline_scheduler.planner.lift.sources import Sources
 from cutline_scheduler.planner.lift.text import Scope, Text
-from cutline_scheduler.planner.names import Names
+from cutline_scheduler.planner.names import Computed, Names
 from cutline_scheduler.planner.nodes import (
     SAME,
     Comparison,

@@ -9,32 +9,12 @@ import duckdb
 from cutline_common.ordering import SortField
 from cutline_scheduler.planner.binder import Tree, Unsupported
 from cutline_scheduler.planner.calls import Call, Edge, Frame, SortKey, WindowCall
-from cutline_scheduler.planner.expressions import is_column, is_constant, is_volatile
+from cutline_scheduler.planner.expressions import is_column
 from cutline_scheduler.planner.lift.text import Scope, Text, subtrees
-from cutline_scheduler.planner.names import Names
+from cutline_scheduler.planner.names import Computed, Names
 from cutline_scheduler.planner.nodes import Aggregate, Distinct, Filter, Limit, Node, Opaque, Sort, Window, extend
 
 _NEEDLESS_CAST = re.compile(r"CAST\(\s*(c\d+_) AS .*\)")
-
-
-class Computed:
-    """Gives expressions columns of their own, to be added to an operator's input."""
-
-    def __init__(self, names: Names) -> None:
-        self._names = names
-        self._columns: dict[str, str] = {}
-        self.outputs: dict[str, str] = {}
-
-    def column(self, sql: str, *, fresh: bool = False) -> str:
-        if is_column(sql) and not fresh:
-            return sql
-        if fresh or sql not in self._columns or is_volatile(sql):
-            self._columns[sql] = self._names.define(sql)
-            self.outputs[self._columns[sql]] = sql
-        return self._columns[sql]
-
-    def argument(self, sql: str) -> str:
-        return sql if is_constant(sql) else self.column(sql)
 
 
 def conjuncts(tree: Tree | None) -> list[Tree]:

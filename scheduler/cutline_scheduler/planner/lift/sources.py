@@ -51,9 +51,8 @@ class Sources:
         """A table function that is called for each row of `left`, if that is what the tree is."""
         if tree["type"] != "TABLE_FUNCTION" or not columns_in(call := self._call(tree, scope)):
             return None
-        used = sorted(columns_in(call))
-        row = ", ".join(f"CAST(NULL AS {self._names.type(name)}) AS {name}" for name in used)
-        made = self._columns(self._connection.sql(f"SELECT made.* FROM (SELECT {row}) CROSS JOIN {call} AS made"))
+        row = self._names.null_row(call)
+        made = self._names.of_relation(self._connection.sql(f"SELECT made.* FROM {row} CROSS JOIN {call} AS made"))
         pieces = ("FROM ", f" CROSS JOIN {call} AS made({', '.join(made)})")
         node = Opaque((left,), pieces, (*left.columns, *made), tree["function"]["function_name"])
         return node, {**scope, **_scope(tree, made, {})}
@@ -91,19 +90,15 @@ class Sources:
         )
 
     def _made(self, source: str, label: str, rows: int) -> Node:
-        names = self._columns(self._connection.sql(f"FROM {source}"))
+        names = self._names.of_relation(self._connection.sql(f"FROM {source}"))
         return Opaque((), (f"FROM {source} AS made({', '.join(names)})",), names, label, rows=rows)
 
     def _local(self, source: str) -> Node:
-        names = self._columns(self._connection.sql(f"FROM {source}"))
+        names = self._names.of_relation(self._connection.sql(f"FROM {source}"))
         carried = (f"CAST({name} AS {carrier(self._names.type(name), self._connection)}) AS {name}" for name in names)
         query = f"SELECT {', '.join(carried)} FROM {source} AS held({', '.join(names)})"
         table = self._connection.sql(query).to_arrow_table()
         return Constant(names, to_bytes(table), len(table))
-
-    def _columns(self, relation: duckdb.DuckDBPyRelation) -> tuple[str, ...]:
-        pairs = zip(relation.types, relation.columns, strict=True)
-        return tuple(self._names.typed(str(type_), title) for type_, title in pairs)
 
 
 def _scope(tree: Tree, columns: tuple[str, ...], virtual: dict[str, str]) -> Scope:

@@ -76,17 +76,22 @@ def _as_window(node: Join, names: Names, *, numbered: bool) -> Node:
     packed = f"struct_pack({', '.join(f'f{place} := {name}' for place, name in enumerate(node.right.columns))})"
     payload = names.define(packed)
 
-    def absent(name: str) -> str:
-        return f"CAST(NULL AS {names.type(name)})"
-
     matchable = Filter(node.right, tuple(f"{c.right} IS NOT NULL" for c in node.comparisons if c.operator != SAME))
     asking = Project(
         node.left,
-        {**{name: c.left for name, c in shared.items()}, **{name: name for name in carried}, payload: absent(payload)},
+        {
+            **{name: c.left for name, c in shared.items()},
+            **{name: name for name in carried},
+            payload: names.null(payload),
+        },
     )
     offered = Project(
         matchable,
-        {**{name: c.right for name, c in shared.items()}, **{name: absent(name) for name in carried}, payload: packed},
+        {
+            **{name: c.right for name, c in shared.items()},
+            **{name: names.null(name) for name in carried},
+            payload: packed,
+        },
     )
     union: Node = SetOperation((offered, asking) if time.operator.endswith("=") else (asking, offered))
     # NULL times go first, where no right row lies before them.

@@ -9,7 +9,7 @@ async def rewrite_grouping_sets(node: Aggregate, source: Placed, placer: Placer)
     rows = Ready(await placer.stored(source))
     branches = []
     for members in node.sets or ():
-        absent = {name: f"CAST(NULL AS {placer.names.type(name)})" for name in node.groups if name not in members}
+        absent = {name: placer.names.null(name) for name in node.groups if name not in members}
         for name, arguments in node.groupings:
             bits = "".join("0" if argument in members else "1" for argument in arguments)
             absent[name] = f"CAST({int(bits, 2)} AS BIGINT)"

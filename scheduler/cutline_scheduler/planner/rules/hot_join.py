@@ -36,7 +36,7 @@ def rewrite_hot_join(node: Join, names: Names) -> Node:
     branches = [keep(replace(node, kind=JoinKind.INNER), node.columns)]
     for kinds, side in (((JoinKind.LEFT, JoinKind.FULL), node), ((JoinKind.RIGHT, JoinKind.FULL), mirrored(node))):
         if node.kind in kinds:
-            nulls = {name: f"CAST(NULL AS {names.type(name)})" for name in side.right.columns}
+            nulls = {name: names.null(name) for name in side.right.columns}
             unmatched = _lookup(replace(side, kind=JoinKind.ANTI), names)
             branches.append(Project(unmatched, {name: nulls.get(name, name) for name in node.columns}))
     return SetOperation(tuple(branches))

@@ -42,7 +42,7 @@ async def place_window(node: Window, placer: Placer, top: windows.Top | None = N
     placed = source
     # Those with no order of their own go first, while the rows still have their input's.
     for (partition, order), calls in sorted(plan.ranged.items(), key=lambda item: (len(item[0][1]), len(item[0][0]))):
-        placed = over_ranges(placed, partition, order, calls, plan.translator.computed, placer, top)
+        placed = over_ranges(placed, partition, order, calls, plan.translator.computed.outputs, placer, top)
     for partition, hashed in plan.hashed.items():
         placed = placed if placed.is_grouped_by(partition) else placer.hashed(placed, partition).read(Reading.HASH)
         placed = placed.then(Window(placed.node, hashed))

@@ -21,8 +21,9 @@ from cutline_common.windows import (
 )
 from cutline_scheduler.planner.calls import Call, SortKey, WindowCall
 from cutline_scheduler.planner.carriers import carrier
-from cutline_scheduler.planner.expressions import is_column, is_constant, substitute
+from cutline_scheduler.planner.expressions import is_constant, substitute
 from cutline_scheduler.planner.mergeable import merge_of
+from cutline_scheduler.planner.names import Computed
 from cutline_scheduler.planner.placer import Placer
 from cutline_scheduler.planner.rules.window_frames import (
     EXACT,
@@ -47,8 +48,7 @@ class Translator:
 
     def __init__(self, placer: Placer) -> None:
         self._placer, self._names = placer, placer.names
-        self.computed: dict[str, str] = {}
-        self._columns: dict[str, str] = {}
+        self.computed = Computed(placer.names)
         self._frames: dict[WindowCall, tuple[tuple[SortKey, ...], windows.Frame]] = {}  # Each costs DuckDB calls.
 
     def translate(self, name: str, window: WindowCall) -> tuple[tuple[SortKey, ...], windows.Call]:
@@ -75,7 +75,8 @@ class Translator:
         if measures_distance(window):
             (key,), type_ = window.order, key_type(window, self._placer)
             if type_ != self._names.type(key.column) or key.column in window.partition:
-                window = replace(window, order=(replace(key, column=self._column(f"CAST({key.column} AS {type_})")),))
+                cast = self.computed.column(f"CAST({key.column} AS {type_})")
+                window = replace(window, order=(replace(key, column=cast),))
         return window.order, frame_of(window, self._placer)
 
     def _unframed(self, name: str, call: Call) -> Rank | Pick:
@@ -90,8 +91,8 @@ class Translator:
             return Rank(name, "dense_rank" if function == "rank_dense" else function)
         value, offset, default = (*arguments, *("1", "NULL")[len(arguments) - 1 :])
         steps = whole_number(offset, "offset", self._placer) * (-1 if function == "lag" else 1)
-        fallback = None if self._is_null(default) else self._column(self._as_type_of(value, default))
-        pick = Pick(name, windows.Frame(Steps(steps), Steps(steps)), self._column(value), default=fallback)
+        fallback = None if self._is_null(default) else self.computed.column(self._as_type_of(value, default))
+        pick = Pick(name, windows.Frame(Steps(steps), Steps(steps)), self.computed.column(value), default=fallback)
         if not call.ignore_nulls or not steps:
             return pick
         frame = windows.Frame(None, Steps(-1)) if steps < 0 else windows.Frame(Steps(1), None)
@@ -101,7 +102,7 @@ class Translator:
         function, arguments = call.function, call.arguments
         if function in POSITIONS and not call.order and not call.filter and all(map(is_constant, arguments[1:])):
             nth = whole_number(arguments[1], "position", self._placer) if function == "nth_value" else 1
-            value = self._column(arguments[0])
+            value = self.computed.column(arguments[0])
             return Pick(name, frame, value, nth, function == "last_value", call.ignore_nulls) if nth > 0 else None
         if len(arguments) > 1 or (function not in _TOTALS and function not in _GREATEST):
             return None
@@ -117,11 +118,11 @@ class Translator:
     def _filtered(self, call: Call) -> str:
         """These aggregates skip NULLs, so FILTER needs no more than this."""
         value = call.arguments[0] if call.arguments else "true"
-        return self._column(f"CASE WHEN {call.filter} THEN {value} END" if call.filter else value)
+        return self.computed.column(f"CASE WHEN {call.filter} THEN {value} END" if call.filter else value)
 
     def _delegated(self, name: str, window: WindowCall, frame: windows.Frame) -> Delegated:
         """Rows are ordered by their numbers where that will do, so that every task breaks ties alike."""
-        reads = window.call.columns or {self._column("true")}  # Rows need a column to be counted by.
+        reads = window.call.columns or {self.computed.column("true")}  # Rows need a column to be counted by.
         if measures_distance(window):
             order, reads = window.order[0].sql, reads | {window.order[0].column}
         elif not window.order and window.frame.unit != "ROWS":
@@ -172,14 +173,6 @@ class Translator:
 
     def _is_null(self, sql: str) -> bool:
         return is_constant(sql) and self._names.connection.execute(f"SELECT ({sql}) IS NULL").fetchall()[0][0]
-
-    def _column(self, sql: str) -> str:
-        if is_column(sql):
-            return sql
-        if sql not in self._columns:
-            self._columns[sql] = self._names.define(sql)
-            self.computed[self._columns[sql]] = sql
-        return self._columns[sql]
 
 
 def _distinct_order(window: WindowCall) -> tuple[SortKey, ...]:
