@@ -33,9 +33,9 @@ def cluster(root):
         executors=1,
         data=[root / "data", root / "second"],
         scheduler_options={"state_dir": root / "data/state"},
-        executor_options={"work_dir": root / "data/work"},
+        executor_options={"work_dir": root / "data/scratch"},
     ) as cluster:
-        (root / "data/work/a.csv").write_text(SECRET)
+        (root / "data/scratch/a.csv").write_text(SECRET)
         yield cluster
 
 
@@ -80,8 +80,8 @@ def test_paths_under_data_are_read_from_the_first(db, query, value):
         "state/a.csv",
         "st*/*.csv",
         "links/state/a.csv",
-        "open/../work/a.csv",
-        "w?rk/a.csv",
+        "open/../scratch/a.csv",
+        "scr?tch/a.csv",
     ],
 )
 def test_nothing_else_is_read_or_listed(db, root, path):
@@ -104,7 +104,7 @@ def test_nothing_else_is_read_or_listed(db, root, path):
         assert "swordfish" not in str(refusal.value), query
 
 
-@pytest.mark.parametrize("stem", ["state/a", "w?rk/a"])
+@pytest.mark.parametrize("stem", ["state/a", "scr?tch/a"])
 def test_no_spelling_of_a_table_is_a_way_round(db, stem):
     for query in (
         f'FROM "{stem}".csv',
@@ -127,7 +127,7 @@ def test_a_macro_or_a_parameter_is_no_way_round(db):
     db.sql("CREATE TEMP MACRO peek(path) AS TABLE SELECT content FROM read_text(path)")
     assert db.sql("FROM peek('open/a.csv')").arrow().num_rows == 1
     assert db.sql("FROM read_csv(?)", ["open/a.csv"]).arrow().num_rows == 1
-    for query, parameters in ("FROM peek('state/a.csv')", None), ("FROM read_csv(?)", ["work/a.csv"]):
+    for query, parameters in ("FROM peek('state/a.csv')", None), ("FROM read_csv(?)", ["scratch/a.csv"]):
         with pytest.raises(QueryError, match="state or work folder"):
             db.sql(query, parameters)
 
