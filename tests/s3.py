@@ -188,7 +188,7 @@ class _Connection(socketserver.BaseRequestHandler):
                 for source in select.select([client, upstream], [], [], 0.2)[0]:
                     data = source.recv(1 << 16)
                     answered = answered + len(data) if source is upstream else 0
-                    passes = self.server.passes(len(data), answered) if answered else self.server.admits(data)
+                    passes = self.server.admits(data) if source is client else self.server.passes(len(data), answered)
                     if not data or not passes:
                         return
                     (client if source is upstream else upstream).sendall(data)

@@ -10,10 +10,14 @@ import subprocess
 import sys
 import termios
 import time
+from functools import partial
 from pathlib import Path
+
+from tests import waiting
 
 CUTLINE = str(Path(sys.executable).with_name("cutline"))
 PATIENCE = 90
+eventually = partial(waiting.eventually, seconds=PATIENCE)
 
 
 def environment(cluster=None, **variables):
@@ -27,14 +31,6 @@ def run(*arguments, env, **options):
     command = [CUTLINE, *map(str, arguments)]
     options = {"input": "", "stdout": subprocess.PIPE, **options}
     return subprocess.run(command, env=env, stderr=subprocess.PIPE, text=True, timeout=PATIENCE, **options)
-
-
-def eventually(find, what, seconds=PATIENCE):
-    deadline = time.monotonic() + seconds
-    while not (found := find()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.05)
-    return found
 
 
 class Terminal:

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,6 +15,7 @@ import pytest
 import cutline
 from cutline_common.proto import client_pb2 as pb
 from tests.oracle import assert_same
+from tests.waiting import eventually
 
 ENDLESS = "SELECT max(hash(range)) FROM range(1_000_000_000_000)"
 # DuckDB folds this constant while it plans.
@@ -23,11 +23,7 @@ SLOW_TO_PLAN = "SET VARIABLE v = list_sum(list_transform(range(300_000), lambda 
 
 
 def until(condition):
-    deadline = time.monotonic() + 45
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
+    return eventually(condition, seconds=45)
 
 
 def state_of(db, marker):

@@ -1,12 +1,12 @@
 import os
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
 
 import cutline
+from tests.waiting import eventually
 
 SCRIPT = """
 import os, sys, time
@@ -43,10 +43,7 @@ def test_a_killed_script_leaves_no_process_or_file(tmp_path):
             assert list(scratch.iterdir())
         finally:
             script.kill()
-    deadline = time.monotonic() + 60
-    while running(nodes):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    eventually(lambda: not running(nodes))
     assert list(scratch.iterdir()) == []
 
 

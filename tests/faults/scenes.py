@@ -1,18 +1,19 @@
 """A real cluster, and a three-stage query that can be caught in each of its phases."""
 
 import json
-import time
 
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cutline_common.quoting import literal
+from tests.waiting import eventually
 
 ROWS = 48_000
 TASKS = 6
 STAGE_OF = {"scan": 0, "shuffle write": 0, "fetch": 1, "final stage": 2}
 PHASES = (*STAGE_OF, "delivery")
+LAST_ROW = f"{{}} = {ROWS - 1}"
 
 _QUERY = """
 WITH scanned AS (FROM t WHERE {0}),
@@ -21,14 +22,6 @@ passed AS (FROM near WHERE {1}),
 far AS (SELECT *, max(near) OVER (ORDER BY id RANGE 5 PRECEDING) AS far FROM passed)
 FROM far WHERE {2}
 """
-
-
-def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return value
 
 
 def logged(node, event, **fields):
@@ -71,7 +64,7 @@ def slow(stage, pause_ms=160):
 
 def stuck(stage):
     """One task of the stage never ends."""
-    return query(stage, "sleep_ms(1000000)", f"{{}} = {ROWS - 1}")
+    return query(stage, "sleep_ms(1000000)", LAST_ROW)
 
 
 def finished_tasks(job, stage):
@@ -98,10 +91,10 @@ def catch(cluster, db, phase, make_query=slow):
     job = db.submit(make_query(STAGE_OF[phase]))
     if phase in ("scan", "fetch"):
         eventually(lambda: phase == "scan" or len(finished_tasks(job, 0)) == TASKS)
-        name = eventually(lambda: busy(db))[0]
+        node = busy_node(cluster, db)
     else:
-        name = eventually(lambda: finished_tasks(job, STAGE_OF[phase]))[0]["executor"]
-    return job, node_named(cluster, name), lambda: job.result().arrow()
+        node = node_named(cluster, eventually(lambda: finished_tasks(job, STAGE_OF[phase]))[0]["executor"])
+    return job, node, lambda: job.result().arrow()
 
 
 def strike(cluster, db, phase, fault):
@@ -111,8 +104,8 @@ def strike(cluster, db, phase, fault):
     return job, rows()
 
 
-def busy(db):
-    return [each["name"] for each in db.executors() if each["running"]]
+def busy_node(cluster, db):
+    return node_named(cluster, eventually(lambda: [each["name"] for each in db.executors() if each["running"]])[0])
 
 
 def await_rest(cluster, db):

@@ -10,7 +10,8 @@ from cutline import QueryError
 from cutline.cluster import LocalCluster
 from cutline.processes import Node
 from tests.faults import scenes
-from tests.faults.scenes import PHASES, assert_rows, eventually, logged, retried, shuffle_files, strike
+from tests.faults.scenes import PHASES, assert_rows, logged, retried, shuffle_files, strike
+from tests.waiting import eventually
 
 
 @pytest.fixture(scope="module")

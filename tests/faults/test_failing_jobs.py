@@ -13,7 +13,8 @@ from cutline import QueryError
 from cutline.cluster import LocalCluster
 from cutline_common.errors import ErrorKind
 from tests.faults import scenes
-from tests.faults.scenes import PHASES, STAGE_OF, TASKS, assert_rows, catch, eventually, logged
+from tests.faults.scenes import PHASES, STAGE_OF, TASKS, assert_rows, catch, logged
+from tests.waiting import eventually
 
 
 @pytest.fixture(scope="module")
@@ -45,13 +46,14 @@ def failing(kind, message):
 @contextmanager
 def full_disks(cluster):
     """No executor can write more than the start of a file, or add to its log."""
+    room = 1000
     for node in cluster.executors:
         with node.log.open("a") as log:
-            log.write("\n" * 1000)
+            log.write("\n" * room)
     limits = {node.pid: resource.prlimit(node.pid, resource.RLIMIT_FSIZE) for node in cluster.executors}
     try:
         for pid, (_, hard) in limits.items():
-            resource.prlimit(pid, resource.RLIMIT_FSIZE, (1000, hard))
+            resource.prlimit(pid, resource.RLIMIT_FSIZE, (room, hard))
         yield
     finally:
         for pid, limit in limits.items():
@@ -60,7 +62,7 @@ def full_disks(cluster):
 
 @pytest.mark.parametrize("stage", range(3))
 def test_a_users_error_is_not_retried(cluster, db, stage):
-    job = db.submit(scenes.query(stage, "pad::INT", f"{{}} = {scenes.ROWS - 1}"))
+    job = db.submit(scenes.query(stage, "pad::INT", scenes.LAST_ROW))
     with failing(ErrorKind.USER, "Conversion Error"):
         job.result()
     assert len(scenes.finished_tasks(job, stage)) < TASKS
@@ -127,7 +129,7 @@ def test_a_task_that_keeps_killing_executors(cluster, db, stage):
     job = db.submit(scenes.stuck(stage))
     for _ in range(2):
         eventually(lambda: len(scenes.finished_tasks(job, stage)) == TASKS - 1)
-        scenes.node_named(cluster, eventually(lambda: scenes.busy(db))[0]).start()
+        scenes.busy_node(cluster, db).start()
     with pytest.raises(QueryError, match=f"of stage {stage} was running on 2 executors when they were lost"):
         job.result()
 

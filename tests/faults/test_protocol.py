@@ -22,7 +22,8 @@ from cutline_common.proto.cluster_pb2_grpc import ClusterStub
 from cutline_common.reports import TaskReport, Written
 from cutline_common.version import PROTOCOL_VERSION, engine_version
 from tests.faults import scenes
-from tests.faults.scenes import eventually, logged
+from tests.faults.scenes import logged
+from tests.waiting import eventually
 
 
 @pytest.fixture(scope="module")

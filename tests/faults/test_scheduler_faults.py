@@ -5,7 +5,8 @@ import pytest
 from cutline import QueryError
 from cutline.cluster import LocalCluster
 from tests.faults import scenes
-from tests.faults.scenes import PHASES, assert_rows, eventually, logged, shuffle_files, strike
+from tests.faults.scenes import PHASES, assert_rows, logged, shuffle_files, strike
+from tests.waiting import eventually
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,9 @@ import pytest
 from cutline import QueryError
 from cutline.cluster import LocalCluster
 from tests.faults import scenes
-from tests.faults.scenes import PHASES, assert_rows, eventually, logged, retried, strike
+from tests.faults.scenes import PHASES, assert_rows, logged, retried, strike
 from tests.faults.wire import Wire
+from tests.waiting import eventually
 
 TIMEOUT = 1.0
 

@@ -1,12 +1,11 @@
 """The stock ADBC driver, and pyarrow's Flight client for the calls that the driver never makes."""
 
-import time
-
 from adbc_driver_flightsql import dbapi
 from pyarrow import flight
 
 from cutline_common.proto import flight_sql_pb2 as pb
 from cutline_scheduler.flight_sql.wire import pack
+from tests.waiting import eventually
 
 ENDLESS = "SELECT sum(hash(range)) FROM range(1_000_000_000_000)"
 
@@ -47,14 +46,6 @@ class RawClient:
 
     def act(self, name, body=b""):
         return [result.body.to_pybytes() for result in self.client.do_action((name, body), self.options)]
-
-
-def eventually(find, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (found := find()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return found
 
 
 def job_with(db, text, state):

@@ -16,7 +16,8 @@ import cutline
 from cutline_common.access import Access
 from cutline_common.proto import flight_sql_pb2 as pb
 from cutline_common.quoting import literal
-from tests.flight_sql.clients import ENDLESS, adbc, command, eventually, job_with
+from tests.flight_sql.clients import ENDLESS, adbc, command, job_with
+from tests.waiting import eventually
 
 TYPES = """
     SELECT range AS i, range::HUGEINT AS h, range / 7 AS f, (range / 4)::DECIMAL(9, 2) AS d, 'é' || range AS s,

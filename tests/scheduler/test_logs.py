@@ -5,7 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from cutline.cluster import LocalCluster
-from tests.faults.scenes import eventually, logged
+from tests.faults.scenes import logged
+from tests.waiting import eventually
 
 TASK_FIELDS = {"job_id", "stage", "task", "attempt", "executor", "rows_in", "rows_out", "bytes_in", "bytes_out"}
 

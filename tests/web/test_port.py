@@ -15,7 +15,8 @@ import cutline
 from cutline.cluster import LocalCluster
 from cutline_common.errors import CutlineError
 from cutline_scheduler.options import SchedulerOptions
-from tests.flight_sql.clients import ENDLESS, adbc, eventually
+from tests.flight_sql.clients import ENDLESS, adbc
+from tests.waiting import eventually
 
 
 def get(url, path, token=None, *, context=None, **headers):

@@ -1,11 +1,10 @@
 """What a write does to the data that is there, when it succeeds and when it does not."""
 
-import time
-
 import pyarrow.parquet as pq
 import pytest
 
 import cutline
+from tests.waiting import eventually
 from tests.writing.reading_back import assert_tidy, column, count, everything, q, rows
 
 ENDLESS = "SELECT i, 0 AS p FROM range(1000000000000) r(i) WHERE i < 300000 OR hash(i) = 1"
@@ -25,10 +24,7 @@ def write(db, out, options, query="SELECT i, i // 10 AS p FROM (VALUES (10::BIGI
 
 def start_endless(db, out):
     job = db.submit(f"COPY ({ENDLESS}) TO {q(out)} (OVERWRITE, ROW_GROUP_SIZE 2048)")
-    deadline = time.monotonic() + 60
-    while not list(out.parent.rglob("*.staged")):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    eventually(lambda: list(out.parent.rglob("*.staged")))
     return job
 
 

@@ -12,6 +12,7 @@ import pytest
 
 import cutline
 from cutline.cluster import LocalCluster
+from tests.waiting import eventually
 from tests.writing.reading_back import assert_tidy, column, count, q
 
 OLD, NEW = [-1, -2], [*range(0, 40, 2), *range(1, 40, 2)]
@@ -38,7 +39,7 @@ class Stage:
         self._wire.symlink_to(f"{event}|{text}|{int(number)}|{pid}")
         job = start()
         try:
-            wait_until(self._tripped.is_symlink)
+            eventually(self._tripped.is_symlink)
         finally:
             self._wire.unlink()
         reached = int(os.readlink(self._tripped))
@@ -48,13 +49,6 @@ class Stage:
     def holds(self, expected):
         assert column(self.out, "i") == expected
         assert_tidy(self.out.parent)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.fixture(scope="module")
@@ -120,7 +114,7 @@ def test_the_scheduler_dies_while_files_are_staged_and_the_job_appends_once(stag
 )
 def test_an_executor_dies(stage, event, text):
     with stage.cluster.connect() as db:
-        wait_until(lambda: len(db.executors()) == 2)
+        eventually(lambda: len(db.executors()) == 2)
         chosen = None if event == "open" else stage.cluster.executors[0]
         job, node = stage.submit(db, "APPEND", event, text, pid=chosen.pid if chosen else 0)
         assert (chosen or node).wait(60) == -signal.SIGKILL
@@ -131,13 +125,13 @@ def test_an_executor_dies(stage, event, text):
 
 def test_a_straggler_that_wakes_after_the_commit_adds_nothing(stage):
     with stage.cluster.connect() as db:
-        wait_until(lambda: len(db.executors()) == 2)
+        eventually(lambda: len(db.executors()) == 2)
         job, node = stage.submit(db, "APPEND", "open", ".staged", signal.SIGSTOP)
         try:
             assert count(job.result()) == 40
         finally:
             node.thaw()
-        wait_until(lambda: [each["running"] for each in db.executors()] == [0, 0])
+        eventually(lambda: [each["running"] for each in db.executors()] == [0, 0])
     stage.holds(APPENDED)
 
 
@@ -157,7 +151,7 @@ def test_a_timeout_during_the_commit_does_not_disown_the_write(stage):
 def test_a_write_whose_answer_is_gone_is_not_to_be_run_again(stage):
     with stage.cluster.connect() as db:
         job = db.submit(f"COPY (SELECT 1 AS i) TO {q(stage.out / 'one.parquet')}")
-        wait_until(lambda: job.report()["state"] == "succeeded")
+        eventually(lambda: job.report()["state"] == "succeeded")
         db.sql("SELECT 1")  # The history is written in order, so the write's end is stored before this begins.
         stage.cluster.scheduler.start()
         with pytest.raises(cutline.QueryError, match="committed, so do not run it again"):

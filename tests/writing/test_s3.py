@@ -13,7 +13,7 @@ from cutline.cluster import LocalCluster
 from cutline_common.writes import RECORD
 from examples.nightly.make_landing import make_landing
 from examples.nightly.nightly import load_day
-from tests.faults.scenes import eventually
+from tests.waiting import eventually
 from tests.writing.reading_back import count, rows, writers
 from tests.writing.test_nightly import DAYS, expected_orders
 

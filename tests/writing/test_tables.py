@@ -1,7 +1,6 @@
 """Tables, against DuckDB's."""
 
 import shutil
-import time
 
 import duckdb
 import pytest
@@ -9,6 +8,7 @@ import pytest
 import cutline
 from cutline.cluster import LocalCluster
 from tests.oracle import Twins
+from tests.waiting import eventually
 from tests.writing.reading_back import column, count, data_files, everything, q, rows, writers
 
 
@@ -159,10 +159,7 @@ def test_a_temporary_table_hides_a_shared_one_and_goes_with_its_connection(pair,
         assert rows(other.sql("FROM t")) == [("mine",), ("shared",)]
         assert rows(pair.db.sql("FROM t")) == [("shared",)]
         assert len(data_files(data / "cutline_tables")) == 3
-    deadline = time.monotonic() + 30
-    while len(data_files(data / "cutline_tables")) > 1:
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    eventually(lambda: len(data_files(data / "cutline_tables")) <= 1, seconds=30)
 
 
 def test_tables_survive_a_restart_and_temporary_ones_do_not(pair, own, data):
