@@ -51,13 +51,17 @@ def without_place(error: Exception) -> str:
     return str(error).partition("\n\nLINE ")[0]
 
 
+def is_disk_full(error: Exception) -> bool:
+    return any(sign in without_place(error) for sign in _DISK_FULL)
+
+
 def query_error(error: Exception, temp_dir: Path) -> QueryError:
     if isinstance(error, QueryError):
         return error
     if recovered := recover_error(error):
         return recovered
     message = re.sub(r" when casting from source column c\d+_", "", without_place(error))
-    if any(sign in message for sign in _DISK_FULL):
+    if is_disk_full(error):
         return QueryError(
             f"The disk is full, for the work folder {temp_dir} or the target: {message}", ErrorKind.RESOURCE
         )

@@ -15,6 +15,7 @@ from cutline_common.errors import ErrorKind, LostInput, QueryError
 from cutline_common.ordering import Ordering
 from cutline_common.shuffle import Fetch, Locate, Piece
 from cutline_common.tasks import TaskId
+from cutline_executor.failures import is_disk_full
 from cutline_executor.store.allowance import Allowance, keep
 from cutline_executor.store.folder import Folder
 from cutline_executor.store.pages import PageWriter
@@ -161,4 +162,5 @@ def _disk_errors(folder: Path) -> Iterator[None]:
     except FileNotFoundError as error:
         raise QueryError(f"The work folder {folder} was deleted", ErrorKind.TRANSIENT) from error
     except OSError as error:
-        raise QueryError(f"Cannot write shuffle data to {folder}: {error.strerror}", ErrorKind.RESOURCE) from error
+        kind = ErrorKind.RESOURCE if is_disk_full(error) else ErrorKind.TRANSIENT
+        raise QueryError(f"Cannot write shuffle data to {folder}: {error.strerror}", kind) from error
