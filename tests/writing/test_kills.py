@@ -1,17 +1,15 @@
 """kill -9 of real processes at each step of a write. test_commit.py goes through every single operation."""
 
-import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import cutline
-from cutline.cluster import LocalCluster
+from tests.tripwire import wired_cluster
 from tests.waiting import eventually
 from tests.writing.reading_back import assert_tidy, column, count, q
 
@@ -19,9 +17,8 @@ OLD, NEW = [-1, -2], [*range(0, 40, 2), *range(1, 40, 2)]
 
 
 class Stage:
-    def __init__(self, cluster, wire, folder):
-        self.cluster, self.out = cluster, folder / "out"
-        self._wire, self._tripped = wire, Path(f"{wire}-tripped")
+    def __init__(self, wire, folder):
+        self.cluster, self.out, self._wire = wire.cluster, folder / "out", wire
         self._source = folder / "source.parquet"
         pq.write_table(pa.table({"i": range(40)}), self._source, row_group_size=20)
         for p, i in enumerate(OLD):
@@ -36,15 +33,8 @@ class Stage:
         return self.trip(lambda: db.submit(copy), event, text, number, pid)
 
     def trip(self, start, event, text, number, pid=0):
-        self._wire.symlink_to(f"{event}|{text}|{int(number)}|{pid}")
-        job = start()
-        try:
-            eventually(self._tripped.is_symlink)
-        finally:
-            self._wire.unlink()
-        reached = int(os.readlink(self._tripped))
-        self._tripped.unlink()
-        return job, next(node for node in (self.cluster.scheduler, *self.cluster.executors) if node.pid == reached)
+        with self._wire.armed(event, text, int(number), pid) as reached:
+            return start(), reached()
 
     def holds(self, expected):
         assert column(self.out, "i") == expected
@@ -53,17 +43,13 @@ class Stage:
 
 @pytest.fixture(scope="module")
 def wired(tmp_path_factory):
-    wire = tmp_path_factory.mktemp("wire") / "wire"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TRIPWIRE", str(wire))
-        patch.setenv("PYTHONPATH", str(Path(__file__).with_name("tripwire")), prepend=os.pathsep)
-        with LocalCluster(executors=2, scheduler_options={"executor_timeout": 4}) as cluster:
-            yield cluster, wire
+    with wired_cluster(tmp_path_factory.mktemp("wire"), executors=2, scheduler_options={"executor_timeout": 4}) as wire:
+        yield wire
 
 
 @pytest.fixture
 def stage(wired, tmp_path):
-    return Stage(*wired, tmp_path)
+    return Stage(wired, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,24 @@ def test_the_scheduler_dies_in_a_commit(s3, own, db, tmp_path, request_line, ski
     assert [s3.get(key) for key in s3.keys(f"{folder}/")] == (new if commits else [old, old])
 
 
+@pytest.mark.parametrize(
+    ("request_line", "skip"),
+    [
+        pytest.param("PUT \\S*.staged[ ?]", 0, id="before its first object"),
+        pytest.param("PUT \\S*.staged[ ?]", 1, id="among its objects"),
+        pytest.param("PUT .*x-amz-copy-source", 0, id="during the commit"),
+    ],
+)
+def test_the_executor_dies(s3, own, db, tmp_path, request_line, skip):
+    folder, (executor,) = f"writing/{tmp_path.name}", own.executors
+    s3.relay.trap(request_line, skip, executor.kill)
+    job = db.submit(f"COPY (SELECT i, i AS p FROM range(2) r(i)) TO '{s3.url(folder)}' (FORMAT csv, PARTITION_BY p)")
+    eventually(lambda: not executor.alive)
+    executor.start()
+    assert count(job.result()) == 2
+    assert [s3.get(key) for key in s3.keys(f"{folder}/")] == [b"i\n0\n", b"i\n1\n"]
+
+
 def test_a_crash_at_any_step_and_a_second_scheduler(s3):
     """In a process of its own, since the S3 client's thread never ends."""
     command = [sys.executable, "-m", "tests.writing.crashes", s3.url("crashes")]
