@@ -143,3 +143,10 @@ def test_what_cannot_cross_a_cut_is_hashed_or_says_why_it_is_serial(spread, wind
     (given,) = serial_reasons(spread.check(sql, distributed=False))
     assert reason in given
     assert given in spread.explain(sql)
+
+
+def test_a_zero_offset_beside_a_wider_one_is_serial_and_current_row_is_not(spread):
+    sql = "SELECT id, sum(v) OVER (ORDER BY k RANGE BETWEEN {} AND 2.5 FOLLOWING) FROM t"
+    (given,) = serial_reasons(spread.check(sql.format("0 PRECEDING"), distributed=False))
+    assert "DuckDB cannot export its plan" in given
+    spread.check(sql.format("CURRENT ROW"))
