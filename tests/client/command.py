@@ -36,7 +36,11 @@ def run(*arguments, env, **options):
 class Terminal:
     """`cutline` on a pseudo-terminal of its own, so that Ctrl-C is a key as well as a signal."""
 
-    _ADOPT = "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"
+    # A test run that was started in the background ignores SIGINT, and would pass that on.
+    _ADOPT = (
+        "import os, signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL); "
+        "os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"
+    )
 
     def __init__(self, *arguments, env):
         self._screen, far = pty.openpty()
