@@ -5,7 +5,7 @@ import warnings
 
 from cutline_common.proto import client_pb2 as cutline__common_dot_proto_dot_client__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.76.0'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -25,7 +25,7 @@ if _version_not_supported:
     )
 
 
-class ClientStub:
+class ClientStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -106,7 +106,7 @@ class ClientStub:
                 _registered_method=True)
 
 
-class ClientServicer:
+class ClientServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Submit(self, request, context):
@@ -284,7 +284,7 @@ def add_ClientServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Client:
+class Client(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod
