@@ -18,10 +18,12 @@ services:
   scheduler:
     <<: *node
     command: [scheduler]
+    secrets: [token, read-only-token]
     environment:
       CUTLINE_LISTEN: 0.0.0.0:50050
       CUTLINE_WEB: 0.0.0.0:50080
       CUTLINE_DATA: /data
+      CUTLINE_READ_ONLY_TOKEN_FILE: /run/secrets/read-only-token
       CUTLINE_TOKEN_FILE: /run/secrets/token
       CUTLINE_LOG_FORMAT: ${LOG_FORMAT:-console}
     ports:
@@ -51,6 +53,8 @@ services:
 secrets:
   token:
     file: ../.cutline/token
+  read-only-token:
+    file: ../.cutline/read-only-token
 
 volumes:
   state:

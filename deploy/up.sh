@@ -23,8 +23,10 @@ memory=$(docker info --format '{{.MemTotal}}')
 
 mkdir -p .cutline
 touch .cutline/.cutline-private # Hides the token from SQL if DATA holds this folder.
-[ -s .cutline/token ] || (umask 077 && od -An -N24 -tx1 /dev/urandom | tr -d ' \n' >.cutline/token)
-chown "$OWNER" .cutline/token
+for token in .cutline/token .cutline/read-only-token; do
+    [ -s $token ] || (umask 077 && od -An -N24 -tx1 /dev/urandom | tr -d ' \n' >$token)
+    chown "$OWNER" $token
+done
 
 cat >deploy/.env <<END
 COMPOSE_PROJECT_NAME=${COMPOSE_PROJECT_NAME:-cutline}

@@ -41,6 +41,7 @@ The command line also has these two. For the flags of the other commands, see `c
 | Flag | Meaning |
 |---|---|
 | `--token-file` | A file that holds the token. `--token` comes first. |
+| `--read-only-token-file` | A file that holds the scheduler's `--read-only-token`. |
 | `--ready-file` | Write the node's address here once it serves, for `cutline health`. |
 
 ## `cutline scheduler`

@@ -41,7 +41,8 @@ def connect(
     result through the scheduler.
     """
     split_address(address)
-    return Connection(Channel(address, Access(token, tls_ca=tls_ca), timeout, reconnect_seconds), direct)
+    access = Access(token, tls_ca=tls_ca, connection=secrets.token_hex(16))
+    return Connection(Channel(address, access, timeout, reconnect_seconds), direct)
 
 
 class Connection:

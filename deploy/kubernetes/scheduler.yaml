@@ -42,6 +42,9 @@ spec:
             - name: CUTLINE_TOKEN
               valueFrom:
                 secretKeyRef: {name: cutline, key: token}
+            - name: CUTLINE_READ_ONLY_TOKEN
+              valueFrom:
+                secretKeyRef: {name: cutline, key: read-only-token, optional: true}
           ports:
             - {name: grpc, containerPort: 50050}
             - {name: web, containerPort: 50080}

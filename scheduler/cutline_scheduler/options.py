@@ -26,6 +26,9 @@ class SchedulerOptions(NodeOptions):
         (), "The name of an Iceberg catalog in pyiceberg's configuration. SQL knows its tables as NAME.namespace.table."
     )
     unrestricted: bool = option(False, "Let SQL read and write whatever this user can, as local() does.")
+    read_only_token: str | None = option(
+        None, "A second secret, for callers who may query but change nothing that is shared.", secret=True
+    )
     executor_timeout: float = option(10.0, "Seconds of silence after which an executor is dropped.", least=0.1)
     executor_wait: float = option(60.0, "Seconds that a job waits with no executor before it fails.", least=0)
     task_attempts: int = option(4, "Transient failures of one task, or losses of its output, that fail a job.", least=1)

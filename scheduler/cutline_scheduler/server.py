@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 import grpc
@@ -48,6 +49,7 @@ def serve(options: SchedulerOptions, on_ready: Callable[[str], None] = lambda ad
     """Block until SIGTERM or SIGINT. Call it on the main thread."""
     logs.configure(options.log_format, options.log_level)
     access = Access.of_node(options, options.listen, *filter(None, [options.web_address]))
+    access = replace(access, read_only_token=options.read_only_token)
     storage = Storage(options.data, options.unrestricted)
     state_dir = Path(options.state_dir).absolute() if options.state_dir else None
     # A thread that plans must hand the interpreter back to the event loop quickly.
@@ -85,7 +87,7 @@ async def _serve(
             stack.push_async_callback(web.close)
             web_url = web.url
         cluster.add_to(server, coordinator, storage)
-        client.add_to(server, coordinator, sessions, web_url)
+        client.add_to(server, coordinator, sessions, access, web_url)
         flight_sql.add_to(server, coordinator, sessions, access)
         probes = _add_standard_services(server)
         await server.start()

@@ -191,6 +191,7 @@ class Channel:
     def _open_session(self) -> str:
         opened = self.call("OpenSession", pb.Nothing(), self.timeout)
         self.web_url: str = opened.web_url
+        self.read_only: bool = opened.read_only
         return opened.session
 
     def _rebuild(self, lost: str) -> None:

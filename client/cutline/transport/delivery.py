@@ -29,7 +29,7 @@ _STREAMS = 4
 class Delivery:
     def __init__(self, link: Channel, direct: bool) -> None:
         self.link = link
-        self._direct = direct
+        self._direct = direct and not link.read_only
         self._reachable: dict[str, bool] = {}
         self._lock = threading.Lock()
         self._shuffle: ShuffleClient | None = None

@@ -1,5 +1,6 @@
-"""The shared token and the TLS files, in the forms that gRPC, Flight and the web page need."""
+"""The tokens and the TLS files, in the forms that gRPC, Flight and the web page need."""
 
+import hashlib
 import hmac
 import ssl
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from cutline_common.errors import CutlineError
 from cutline_common.rpc.addresses import is_loopback
 
 HEADER = "authorization"
+CONNECTION_HEADER = "cutline-connection"
 PING_SECONDS = 20.0  # The least time that a peer has to answer a ping.
 
 
@@ -36,6 +38,20 @@ _CHANNEL_OPTIONS = (
 
 
 @dataclass(frozen=True)
+class Caller:
+    """What a token lets a call do."""
+
+    read_only: bool = False
+    owner: str = ""  # Stands for a read-only caller's connection in the jobs that it submits.
+
+    def owns(self, owner: str) -> bool:
+        return bool(owner) and owner == self.owner
+
+
+FULL_ACCESS = Caller()
+
+
+@dataclass(frozen=True)
 class Access:
     """A server speaks TLS if it has a certificate. A caller does if it has an authority, or a certificate to trust."""
 
@@ -43,11 +59,15 @@ class Access:
     tls_cert: Path | str | None = None
     tls_key: Path | str | None = None
     tls_ca: Path | str | None = None
+    read_only_token: str | None = field(default=None, repr=False)  # Only a scheduler has one.
+    connection: str = field(default="", repr=False)  # A client's own secret, which outlasts its sessions.
 
     def __post_init__(self) -> None:
-        token = self.token
-        if token is not None and not (token and token.isascii() and token.isprintable() and token == token.strip()):
-            raise CutlineError("A token must be printable ASCII, not empty, with no space at either end")
+        for token in (self.token, self.read_only_token):
+            if token is not None and not (token and token.isascii() and token.isprintable() and token == token.strip()):
+                raise CutlineError("A token must be printable ASCII, not empty, with no space at either end")
+        if self.read_only_token and self.token in (None, self.read_only_token):
+            raise CutlineError("--read-only-token needs a --token that differs from it")
         if bool(self.tls_cert) != bool(self.tls_key):
             raise CutlineError("TLS needs both --tls-cert and --tls-key")
         for path in (self.tls_cert, self.tls_key, self.tls_ca):
@@ -64,19 +84,29 @@ class Access:
                     "Give --token, or --allow-no-token on a network that you trust"
                 )
         files = (options.tls_cert, options.tls_key, options.tls_ca)
-        return cls(options.token, *(path and Path(path).absolute() for path in files))
+        cert, key, authority = (path and Path(path).absolute() for path in files)
+        return cls(options.token, cert, key, authority)
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
         """The headers of every gRPC call."""
-        return ((HEADER, f"Bearer {self.token}"),) if self.token else ()
+        if not self.token:
+            return ()
+        bearer = (HEADER, f"Bearer {self.token}")
+        return (bearer, (CONNECTION_HEADER, self.connection)) if self.connection else (bearer,)
 
     def admits(self, header: str | bytes | None) -> bool:
-        """Whether a call with this `authorization` header may go on."""
-        if self.token is None:
-            return True
-        given = header.encode(errors="replace") if isinstance(header, str) else header or b""
-        return hmac.compare_digest(given, f"Bearer {self.token}".encode())
+        """Whether a call with this `authorization` header may do anything."""
+        return self.token is None or _bears(header, self.token)
+
+    def caller(self, header: str | bytes | None, connection: str = "") -> Caller | None:
+        """None if the header has neither token."""
+        if self.admits(header):
+            return FULL_ACCESS
+        if self.read_only_token and _bears(header, self.read_only_token):
+            # Anyone may see a job's owner, so that must not be the secret itself.
+            return Caller(True, connection and hashlib.sha256(connection.encode()).hexdigest()[:32])
+        return None
 
     def channel(self, address: str, options: tuple[tuple[str, Any], ...] = ()) -> grpc.Channel:
         merged = list(dict(_CHANNEL_OPTIONS + options).items())
@@ -123,6 +153,11 @@ class Access:
     def _trusted(self) -> bytes | None:
         path = self.tls_ca or self.tls_cert
         return _read(path) if path else None
+
+
+def _bears(header: str | bytes | None, token: str) -> bool:
+    given = header.encode(errors="replace") if isinstance(header, str) else header or b""
+    return hmac.compare_digest(given, f"Bearer {token}".encode())
 
 
 def _read(path: Path | str) -> bytes:

@@ -50,8 +50,9 @@ class OpenTransaction(Protocol):
 
 
 class SessionState:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, *, read_only: bool = False) -> None:
         self.catalog = catalog
+        self.read_only = read_only
         self.id = secrets.token_hex(8)
         self.has_files = False  # Of temporary tables.
         self.settings = Settings()
@@ -67,6 +68,16 @@ class SessionState:
         # Never closed, only dropped: closing it would close the cursors that its running jobs still plan with.
         self.cursor = catalog.cursor()
         self.cursor.execute(f"SET SESSION TimeZone = {literal(self.settings.timezone)}")
+
+    def refuse_if_read_only(self, action: str) -> None:
+        if self.read_only:
+            raise QueryError(
+                f"The token is read-only, so it cannot {action}. It may query, and make TEMP tables, views and macros."
+            )
+
+    def check_may_change(self, name: FullName) -> None:
+        if not name.temporary:
+            self.refuse_if_read_only(f"change {identifier(name.name)}, which is shared")
 
     # Names
 

@@ -52,14 +52,14 @@ class Coordinator:
         """Since the start: job_succeeded, task_finished, task_failed, executor_lost, rows_in and so on."""
         return self.driver.totals
 
-    async def submit(self, request: JobRequest, session: str = "") -> str:
+    async def submit(self, request: JobRequest, session: str = "", owner: str = "") -> str:
         """Start a job, and return its id once a restart would remember it."""
         if self._draining:
             raise QueryError("The scheduler is shutting down", ErrorKind.TRANSIENT)
         if len(self.driver.machine.tasks.active) >= self.options.max_jobs:
             problem = f"The queue is full: {self.options.max_jobs} jobs are unfinished (--max-jobs). Try again later"
             raise QueryError(problem, ErrorKind.RESOURCE)
-        job = _new_job(request.sql)
+        job = _new_job(request.sql, owner)
         record = JobRecord(job.status(), saved_request=request.saved_request)
         self._admit(job, events.Submitted(record, job.assign(request), session))
         self.driver.log(Log("info", "job_submitted", {"job_id": job.id, "sql": request.sql[:LOGGED_SQL_CHARACTERS]}))
@@ -71,9 +71,9 @@ class Coordinator:
             raise
         return job.id
 
-    def answer(self, sql: str, table: pa.Table) -> str:
+    def answer(self, sql: str, table: pa.Table, owner: str = "") -> str:
         """Make a finished job of rows that the scheduler worked out by itself."""
-        job = _new_job(sql)
+        job = _new_job(sql, owner)
         job.hold(table)
         self._admit(job, events.Answered(JobRecord(job.status())))
         return job.id
@@ -243,8 +243,9 @@ class Coordinator:
         raise result_gone(job_id, committed=status.committed)
 
 
-def _new_job(sql: str) -> LiveJob:
-    return LiveJob(JobStatus(secrets.token_hex(6), sql[:KEPT_SQL_CHARACTERS], JobState.RUNNING, time.time()))
+def _new_job(sql: str, owner: str) -> LiveJob:
+    id = secrets.token_hex(6)
+    return LiveJob(JobStatus(id, sql[:KEPT_SQL_CHARACTERS], JobState.RUNNING, time.time(), owner=owner))
 
 
 def _raise_failure(status: JobStatus) -> None:

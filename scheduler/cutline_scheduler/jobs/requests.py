@@ -65,6 +65,7 @@ class JobStatus:
     error_kind: ErrorKind | None = None
     by_stage: tuple[StageStatus, ...] = ()  # While it runs.
     committed: bool = False  # A write that took effect.
+    owner: str = ""  # The connection that submitted it, if that had the read-only token.
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ class SavedRequest(SessionSnapshot, frozen=True, kw_only=True):
     sql: str
     parameters: bytes
     attended: bool = False
+    read_only: bool = False
 
 
 def restore(snapshot: SessionSnapshot, session: SessionState, cluster: JobAccess) -> dict[str, QueryError]:
@@ -44,7 +45,14 @@ def restore(snapshot: SessionSnapshot, session: SessionState, cluster: JobAccess
 def request_for(statement: Statement, work: Work, *, attended: bool = False) -> JobRequest:
     session = statement.session
     snapshot, values = session.snapshot(work.sql), parameters.encode(statement.parameters)
-    saved = SavedRequest(snapshot.script, snapshot.tables, sql=work.sql, parameters=values, attended=attended)
+    saved = SavedRequest(
+        snapshot.script,
+        snapshot.tables,
+        sql=work.sql,
+        parameters=values,
+        attended=attended,
+        read_only=session.read_only,
+    )
     return JobRequest(
         statement.sql, session.settings, work.plan, msgspec.msgpack.encode(saved), work.finisher, attended
     )
@@ -52,7 +60,7 @@ def request_for(statement: Statement, work: Work, *, attended: bool = False) -> 
 
 def replan(data: bytes, catalog: Catalog, cluster: JobAccess) -> JobRequest:
     saved = msgspec.msgpack.decode(data, type=SavedRequest)
-    session = SessionState(catalog)
+    session = SessionState(catalog, read_only=saved.read_only)
     if failures := restore(saved, session, cluster):
         raise next(iter(failures.values()))
     work = dispatch.run(Statement(saved.sql, parameters.decode(saved.parameters), session, cluster))

@@ -15,6 +15,7 @@ import pyarrow as pa
 from cutline_common import ipc
 from cutline_common.config import limits
 from cutline_common.errors import ErrorKind, QueryError
+from cutline_common.rpc.auth import FULL_ACCESS, Caller
 from cutline_common.sql.parameters import Parameters
 from cutline_common.storage.schemes import forget_listings
 from cutline_common.storage.scope import Storage
@@ -55,12 +56,15 @@ class Outcome:
     table: pa.Table | None
     notices: tuple[str, ...]
 
-    def as_job(self, coordinator: Coordinator, sql: str) -> str | None:
-        return self.job if self.table is None else coordinator.answer(sql, self.table)
+    def as_job(self, coordinator: Coordinator, sql: str, owner: str = "") -> str | None:
+        return self.job if self.table is None else coordinator.answer(sql, self.table, owner)
 
 
 class Session:
-    def __init__(self, coordinator: Coordinator, state: SessionState, threads: ThreadPoolExecutor) -> None:
+    def __init__(
+        self, coordinator: Coordinator, state: SessionState, threads: ThreadPoolExecutor, caller: Caller
+    ) -> None:
+        self.caller = caller
         self.id = secrets.token_hex(16)
         self.used_at = time.monotonic()
         self.script: tuple[str, ...] = ()  # Rebuilds this session.
@@ -247,7 +251,7 @@ class Session:
             self._coordinator.cancel(self._awaited)  # A write that is committing goes on, and is reported as done.
 
     async def _submit(self, request: JobRequest) -> str:
-        submitting = asyncio.ensure_future(self._coordinator.submit(request, self.id))
+        submitting = asyncio.ensure_future(self._coordinator.submit(request, self.id, self.caller.owner))
         try:
             return await asyncio.shield(submitting)
         except asyncio.CancelledError:
@@ -352,10 +356,10 @@ class Sessions:
         self._closed = False
         self._stop_tidying = keep_tables_tidy(self.catalog)
 
-    async def open(self) -> Session:
-        state = await asyncio.to_thread(SessionState, self.catalog)
+    async def open(self, caller: Caller = FULL_ACCESS) -> Session:
+        state = await asyncio.to_thread(SessionState, self.catalog, read_only=caller.read_only)
         self._make_room()
-        session = Session(self._coordinator, state, self._threads)
+        session = Session(self._coordinator, state, self._threads, caller)
         self._open[session.id] = session
         return session
 

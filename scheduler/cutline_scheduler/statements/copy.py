@@ -32,6 +32,7 @@ def copy(statement: Statement) -> Answer:
     source = _read_source(reader)
     if reader.expect("TO", "FROM") == "FROM":
         return dml.copy_from(statement)
+    statement.session.refuse_if_read_only("write files")
     query_sql = queries.resolve_pivots(statement.with_sql(source)).sql
     tail = reader.rest()
     path = evaluate(statement, _read_path(reader))

@@ -57,6 +57,7 @@ def find_table(statement: Statement, name: QualifiedName) -> TableHandle:
 def open_table(statement: Statement, name: FullName) -> TableHandle:
     """For a change. There need be no table yet."""
     session, catalog = statement.session, statement.session.catalog
+    session.check_may_change(name)
     if session.is_registered(name):
         raise QueryError(f"Table {name.name} was registered by the client, and SQL can only read it or drop it.")
     if (attached := catalog.attachment(name)) and attached.read_only:

@@ -7,7 +7,17 @@ from typing import Any
 
 import click
 
-from cutline.cli.commands.flags import PATH, SIZE, Decorator, Parsed, flag, read_token, together, token_file_flag
+from cutline.cli.commands.flags import (
+    EXISTING_FILE,
+    PATH,
+    SIZE,
+    Decorator,
+    Parsed,
+    flag,
+    read_token,
+    together,
+    token_file_flag,
+)
 from cutline_common.config.options import NodeOptions
 from cutline_common.errors import CutlineError
 from cutline_executor.options import ExecutorOptions
@@ -40,12 +50,14 @@ def _flags_of(options: type[NodeOptions]) -> Decorator:
 
 @click.command()
 @_flags_of(SchedulerOptions)
+@flag("--read-only-token-file", type=EXISTING_FILE, help="A file that holds the read-only token.")
 @click.argument("more_data", nargs=-1, metavar="")
 @click.pass_context
 def scheduler(context: click.Context, more_data: tuple[str, ...], ready_file: Path | None, **given: Any) -> None:
     """Plan queries and schedule their tasks, until SIGTERM. --data takes one or several names."""
     if more_data and context.get_parameter_source("data") != click.ParameterSource.COMMANDLINE:
         raise click.UsageError(f"Got an unexpected argument ({more_data[0]})")
+    given["read_only_token"] = read_token(given["read_only_token"], given.pop("read_only_token_file"))
     options = _options(SchedulerOptions, given | {"data": given["data"] + more_data})
     on_ready = _announcer(ready_file)
     from cutline_scheduler.server import serve

@@ -15,7 +15,7 @@ from contextlib import asynccontextmanager
 
 from cutline_common.config import limits
 from cutline_common.errors import CutlineError
-from cutline_common.rpc.auth import HEADER, Access
+from cutline_common.rpc.auth import HEADER, Access, Caller
 from cutline_scheduler.catalog.session_state import SessionSnapshot
 from cutline_scheduler.session.sessions import Session, Sessions, UnknownSession
 
@@ -35,7 +35,8 @@ class Ended(Refused):
 
 
 class FlightConnection:
-    def __init__(self, sessions: Sessions, agent: str) -> None:
+    def __init__(self, sessions: Sessions, agent: str, caller: Caller) -> None:
+        self._caller = caller
         self.is_java = "grpc-java" in agent
         self.name = f"cutline-pass-{secrets.token_hex(16)}"
         self._sessions = sessions
@@ -73,7 +74,7 @@ class FlightConnection:
             self._sessions.drop(self._session_id)
 
     async def _reopen(self) -> Session:
-        session = await self._sessions.open()
+        session = await self._sessions.open(self._caller)
         try:
             if self._snapshot.script and (failures := await session.restore(self._snapshot)):
                 raise next(iter(failures.values()))
@@ -97,9 +98,10 @@ class FlightConnections:
             if not (connection := self._take(name)):
                 raise Ended
             return _keep(connection, self._regulars, limits.CONNECTIONS)
-        if not self._access.admits(_as_bearer(dict(shown).get(HEADER, ""))):
+        if not (caller := self._access.caller(_as_bearer(dict(shown).get(HEADER, "")))):
             raise Refused("The token is missing or wrong. Give it as a bearer token, or as any user's password.")
-        return _keep(FlightConnection(self._sessions, dict(shown).get("user-agent", "")), self._newcomers, _NEWCOMERS)
+        connection = FlightConnection(self._sessions, dict(shown).get("user-agent", ""), caller)
+        return _keep(connection, self._newcomers, _NEWCOMERS)
 
     def close(self, connection: FlightConnection) -> None:
         self._take(connection.name)

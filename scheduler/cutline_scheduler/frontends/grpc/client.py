@@ -19,8 +19,10 @@ from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.proto import client_pb2 as pb
 from cutline_common.proto import client_pb2_grpc
 from cutline_common.rpc import statuses
+from cutline_common.rpc.auth import Access
 from cutline_common.sql import parameters
 from cutline_scheduler.catalog.session_state import SessionSnapshot
+from cutline_scheduler.frontends.grpc.callers import Callers
 from cutline_scheduler.jobs.coordinator import Coordinator
 from cutline_scheduler.jobs.requests import JobState, JobStatus, ResultPart
 from cutline_scheduler.session.sessions import Session, Sessions, UnknownSession
@@ -36,8 +38,9 @@ _JSON_BYTES = 64 * 1024
 _SCRIPT_SECONDS = 0.05  # How often a script that is under way is looked at for changes to its session.
 
 
-def add_to(server: grpc.aio.Server, coordinator: Coordinator, sessions: Sessions, web_url: str) -> None:
-    client_pb2_grpc.add_ClientServicer_to_server(ClientService(coordinator, sessions, web_url), server)
+def add_to(server: grpc.aio.Server, coordinator: Coordinator, sessions: Sessions, access: Access, web_url: str) -> None:
+    callers = Callers(access, coordinator, sessions)
+    client_pb2_grpc.add_ClientServicer_to_server(ClientService(coordinator, sessions, callers, web_url), server)
 
 
 def _call(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
@@ -62,8 +65,9 @@ def _call(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]
 
 
 class ClientService:
-    def __init__(self, coordinator: Coordinator, sessions: Sessions, web_url: str) -> None:
+    def __init__(self, coordinator: Coordinator, sessions: Sessions, callers: Callers, web_url: str) -> None:
         self._coordinator = coordinator
+        self._callers = callers
         self._web_url = web_url
         self._sessions = sessions
         # By session and request id: the task that plans it, and then its job, if it has one.
@@ -71,7 +75,7 @@ class ClientService:
 
     @_call
     async def Submit(self, request: pb.Statement, context: Context) -> None:
-        session = self._sessions.get(request.session) if request.session else await self._sessions.open()
+        session = self._sessions.get(request.session) if request.session else await self._callers.open(context)
         try:
             job = await self._execute(session, request, context)
             if job and not request.detach:
@@ -82,13 +86,16 @@ class ClientService:
 
     @_call
     async def Watch(self, request: pb.JobRef, context: Context) -> None:
+        self._callers.check_job(request.job_id, context)
         session = self._sessions.get(request.session) if request.session else None
         if session:
             await self._coordinator.rejoin(request.job_id, session.id)
         await self._follow(request.job_id, session, context)
 
     @_call
-    async def Cancel(self, request: pb.CancelRequest, _: Context) -> pb.CancelReply:
+    async def Cancel(self, request: pb.CancelRequest, context: Context) -> pb.CancelReply:
+        if not request.request_id:  # A request is found by its session, whose id is a secret.
+            self._callers.check_job(request.job_id, context)
         job = self._requests.get((request.session, request.request_id)) if request.request_id else request.job_id
         if isinstance(job, asyncio.Task):
             if job.cancel():
@@ -98,6 +105,7 @@ class ClientService:
 
     @_call
     async def Fetch(self, request: pb.FetchRequest, context: Context) -> None:
+        self._callers.check_job(request.job_id, context)
         as_json = request.format == pb.FetchRequest.JSON
         size = _JSON_BYTES if as_json else _ARROW_BYTES
         pieces: Any = self._coordinator.read(request.job_id, request.part, request.skip, request.edition or None)
@@ -113,14 +121,14 @@ class ClientService:
                     await context.write(rows)
 
     @_call
-    async def Release(self, request: pb.JobIds, _: Context) -> pb.Nothing:
-        for job in request.job_ids:
+    async def Release(self, request: pb.JobIds, context: Context) -> pb.Nothing:
+        for job in self._callers.own_jobs(request.job_ids, context):
             self._coordinator.release(job)
         return pb.Nothing()
 
     @_call
-    async def Keep(self, request: pb.JobIds, _: Context) -> pb.Nothing:
-        for job in request.job_ids:
+    async def Keep(self, request: pb.JobIds, context: Context) -> pb.Nothing:
+        for job in self._callers.own_jobs(request.job_ids, context):
             self._coordinator.keep(job)
         return pb.Nothing()
 
@@ -139,8 +147,9 @@ class ClientService:
         return pb.ExecutorList(executors=(pb.ExecutorStatus(**fields) for fields in found))
 
     @_call
-    async def OpenSession(self, _request: pb.Nothing, _: Context) -> pb.SessionRef:
-        return pb.SessionRef(session=(await self._sessions.open()).id, web_url=self._web_url)
+    async def OpenSession(self, _request: pb.Nothing, context: Context) -> pb.SessionRef:
+        session = await self._callers.open(context)
+        return pb.SessionRef(session=session.id, web_url=self._web_url, read_only=session.caller.read_only)
 
     @_call
     async def CloseSession(self, request: pb.SessionRef, _: Context) -> pb.Nothing:
@@ -216,7 +225,7 @@ class ClientService:
         await context.write(pb.Event(accepted=pb.Nothing()))
         accepted.set()
         outcome = await session.execute(request.sql, await _parameters(request), attended=not request.detach)
-        return outcome.as_job(self._coordinator, request.sql), outcome.notices
+        return outcome.as_job(self._coordinator, request.sql, session.caller.owner), outcome.notices
 
     async def _follow(self, job: str, session: Session | None, context: Context) -> None:
         described = False

@@ -17,7 +17,7 @@ def guard(access: Access, *, loopback: bool) -> Middleware:
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path.startswith(_GUARDED):
-            if not access.admits(request.headers.get(HEADER)):
+            if not access.caller(request.headers.get(HEADER)):
                 raise web.HTTPUnauthorized(
                     text="The token is missing or wrong.", headers={"WWW-Authenticate": "Bearer"}
                 )

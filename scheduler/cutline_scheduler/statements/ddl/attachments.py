@@ -32,6 +32,7 @@ def attach(statement: Statement) -> None:
             )
     elif session.view(name) or holds_table(session, name):
         raise taken("View" if session.view(name) else "Table", name)
+    session.check_may_change(name)
     refuse_in_transaction(session, "ATTACH")
     if not delta_table(path, catalog.storage).version():
         raise QueryError(f"There is no Delta table in {written.body}. COPY ... TO with FORMAT delta makes one.")
@@ -48,6 +49,7 @@ def detach(statement: Statement) -> None:
     reader.end()
     with catalog.lock:
         if entry := catalog.attachment(name):
+            statement.session.check_may_change(name)
             refuse_in_transaction(statement.session, "DETACH")
             catalog.change(removed=[entry])
             catalog.remove_table(name)

@@ -19,6 +19,7 @@ def find_entry(session: SessionState, name: QualifiedName, *kinds: Kind) -> Entr
 
 
 def check_place(session: SessionState, name: FullName, what: str) -> None:
+    session.check_may_change(name)
     if name.schema.is_iceberg:
         raise QueryError(f"{what} is not supported in an Iceberg catalog, which holds only tables.")
     if not name.temporary:

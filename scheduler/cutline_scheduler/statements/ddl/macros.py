@@ -73,6 +73,8 @@ def _located(session: SessionState, body: str) -> str:
 
 
 def _reason_not_to_share(session: SessionState, head: Creation, entry: Entry) -> str | None:
+    if session.read_only:
+        return "the token is read-only"
     if session.entry(entry.kind, entry.name) and not head.replace:
         return "a shared macro with this name already exists, and only CREATE OR REPLACE changes that one"
     if fold(entry.name.name) in session.catalog.built_in_functions:

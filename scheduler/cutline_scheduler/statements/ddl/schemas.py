@@ -25,6 +25,7 @@ def create_schema(statement: Statement) -> None:
     session, catalog, reader = statement.session, statement.session.catalog, TokenReader(statement.sql)
     head = read_create(reader, "SCHEMA")
     reader.end()
+    session.refuse_if_read_only("create a schema")
     schema = _schema(catalog, head.name)
     if head.temporary:
         raise QueryError("Parser Error: Temporary schemas are not supported")
@@ -48,6 +49,7 @@ def create_schema(statement: Statement) -> None:
 
 def drop_schema(statement: Statement) -> None:
     catalog, head = statement.session.catalog, read_drop(statement.sql, "SCHEMA")
+    statement.session.refuse_if_read_only("drop a schema")
     schema = _schema(catalog, head.name)
     if catalog.has_schema(schema):
         _drop(statement, schema, cascade=head.cascade)

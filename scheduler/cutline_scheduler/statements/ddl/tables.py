@@ -109,6 +109,7 @@ def drop_table(statement: Statement) -> None:
 
 def remove_table(statement: Statement, name: FullName) -> None:
     session, catalog = statement.session, statement.session.catalog
+    session.check_may_change(name)
     refuse_in_transaction(session, "DROP TABLE")
     if catalog.is_own(name) and catalog.released.drop(catalog.folder.target(name), catalog.table(name)):
         session.show_table(name, exists=False)
