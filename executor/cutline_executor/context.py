@@ -3,20 +3,29 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 import duckdb
 import pyarrow as pa
 
 from cutline_common.errors import ErrorKind, QueryError
+from cutline_common.plan.functions import PythonFunction
 from cutline_common.plan.records import Column, empty_relation
 from cutline_common.plan.tasks import Task
 from cutline_common.storage.scope import Storage
 
 _ARROW_FIELDS: dict[tuple[str, str], pa.Field] = {}  # By DuckDB's type and the time zone.
+
+
+class PythonCaller(Protocol):
+    def window(
+        self, function: PythonFunction, arguments: Sequence[pa.Array], offsets: Sequence[int], type_: pa.DataType
+    ) -> pa.Array:
+        """Call it for each partition, which is the rows from one offset up to the next, and join the answers."""
 
 
 @dataclass
@@ -28,6 +37,7 @@ class TaskContext:
     cancelled: threading.Event
     temp_dir: Path | None = None  # For what does not fit in `memory`.
     storage: Storage = field(default_factory=Storage)
+    python: PythonCaller | None = None  # A slot always gives one.
     rows_in: int = 0
     rows_borrowed: int = 0
     bytes_in: int = 0

@@ -8,6 +8,7 @@ import duckdb
 import structlog
 
 from cutline_common.errors import ErrorKind, QueryError
+from cutline_common.plan.functions import PythonFunction
 from cutline_common.readers.database import open_database
 from cutline_common.sql.quoting import fold, identifier
 from cutline_common.storage.scope import Storage
@@ -15,6 +16,7 @@ from cutline_scheduler.catalog.entries import MACROS, Entry, Key, Kind, StoredEn
 from cutline_scheduler.catalog.names import BUILT_IN_SCHEMAS, DEFAULT_SCHEMA, SHARED, FullName, Schema
 from cutline_scheduler.catalog.released import ReleasedTables
 from cutline_scheduler.catalog.renames import Renames
+from cutline_scheduler.catalog.stand_ins import add_stand_in
 from cutline_scheduler.catalog.tables import TableFolder, table_folder
 from cutline_scheduler.catalog.temporary import TemporaryFolders
 from cutline_scheduler.commit.journal import Journal
@@ -51,6 +53,7 @@ class Catalog:
         self._stored = StoredEntries(state)
         self._duckdb = open_database(storage, threads=1, memory=_MEMORY, config=_CONFIG)
         self._macros_made: set[Entry] = set()
+        self._stand_ins: set[str] = set()
         self.entries: Mapping[Key, Entry] = self._stored.load()
         for entry in sorted(self.entries.values(), key=lambda each: each.kind is not Kind.SCHEMA):
             self.add_schema(entry.name.schema)
@@ -99,6 +102,13 @@ class Catalog:
                 if self.entries.get(entry.key) == entry:
                     cursor.execute(entry.create())
                     self._macros_made.add(entry)
+
+    def make_stand_in(self, function: PythonFunction) -> None:
+        """It stays, since a job may still be planning with it when its session has gone."""
+        with self.lock:
+            if function.stand_in not in self._stand_ins:
+                add_stand_in(self._duckdb, function)
+                self._stand_ins.add(function.stand_in)
 
     def schema_statements(self, schema: Schema) -> list[str]:
         if schema.is_iceberg:

@@ -16,7 +16,9 @@ from cutline_common import ipc
 from cutline_common.config import limits
 from cutline_common.config.settings import Settings
 from cutline_common.errors import QueryError
+from cutline_common.plan.functions import PythonFunction
 from cutline_common.sql.quoting import fold, identifier, literal
+from cutline_scheduler.catalog import stand_ins
 from cutline_scheduler.catalog.catalog import Catalog, table_view
 from cutline_scheduler.catalog.entries import MACROS, Entry, Key, Kind
 from cutline_scheduler.catalog.literals import as_literals
@@ -65,6 +67,7 @@ class SessionState:
         self.undo: dict[Key, Entry | None] = {}  # The temporary entries that it has changed, as they were.
         self.catalog_functions: dict[str, str] = {}  # The macros that stand in for them during this statement.
         self.tables: dict[str, pa.Table] = {}  # Registered, by name.
+        self.functions: dict[str, PythonFunction] = {}  # By folded name.
         # Never closed, only dropped: closing it would close the cursors that its running jobs still plan with.
         self.cursor = catalog.cursor()
         self.cursor.execute(f"SET SESSION TimeZone = {literal(self.settings.timezone)}")
@@ -249,6 +252,13 @@ class SessionState:
         """Enough of the state to run `sql`."""
         names = self._tables_read(self.reach(sql)) if self.tables else ()
         return SessionSnapshot(self.script(sql), {name: ipc.to_bytes(self.tables[name]) for name in names})
+
+    # Python functions
+
+    def add_function(self, function: PythonFunction) -> None:
+        self.catalog.make_stand_in(function)
+        self.cursor.execute(stand_ins.macro(function))
+        self.functions = self.functions | {fold(function.name): msgspec.structs.replace(function, owner=self.id)}
 
     # Registered tables
 

@@ -10,6 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from cutline_common.config.settings import Settings
+from cutline_common.plan.functions import PythonFunction
 from cutline_common.plan.records import Column, empty_relation
 from cutline_common.plan.scans import WholeTable
 from cutline_common.plan.stages import Plain
@@ -54,11 +55,12 @@ class Context:
     setup: Callable[[], tuple[str, ...]]
     statement: str  # As the user wrote it.
     tables: Callable[[], tuple[WholeTable, ...]]  # The lake tables that have been bound.
+    functions: tuple[PythonFunction, ...] = ()
 
 
 def plan_query(connection: duckdb.DuckDBPyConnection, sql: str, parameters: Parameters, context: Context) -> "Query":
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_FRAMES))
-    names = Names(connection.cursor())
+    names = Names(connection.cursor(), {each.stand_in: each for each in context.functions})
     setup = Setup()
     try:
         graph = _planned(connection, sql, parameters, context, names)

@@ -83,7 +83,8 @@ def _plan(statement: Statement) -> Query:
     sql, values = admit(statement)
     with reading(session) as reads, reads.planning():
         setup = partial(session.setup, sql)
-        context = Context(session.settings, session.catalog.storage, setup, statement.sql, reads.whole_tables)
+        storage, functions = session.catalog.storage, tuple(session.functions.values())
+        context = Context(session.settings, storage, setup, statement.sql, reads.whole_tables, functions)
         return plan_query(session.cursor, sql, values, context)
 
 

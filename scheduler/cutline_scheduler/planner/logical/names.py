@@ -1,10 +1,11 @@
 """The columns of one query. Each has a name of its own, and a type that DuckDB is asked for only when needed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import duckdb
 
+from cutline_common.plan.functions import PythonFunction
 from cutline_common.sql.expressions import NULL, Cast, Collate, ColumnRef, Expr, Literal, ref
 from cutline_common.sql.types import VARCHAR, SqlType
 from cutline_scheduler.planner.logical.in_lists import probed_lists
@@ -13,8 +14,9 @@ BINARY = "C"  # The collation that is none.
 
 
 class Names:
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, functions: Mapping[str, PythonFunction] = {}) -> None:
         self.connection = connection
+        self.functions = functions  # The session's, by the names of their stand-ins.
         self._count = 0
         self._types: dict[str, SqlType] = {}
         self._definitions: dict[str, Expr] = {}
