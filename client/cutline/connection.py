@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
 import pyarrow as pa
@@ -23,6 +23,9 @@ from cutline_common.proto import client_pb2 as pb
 from cutline_common.rpc.addresses import split_address
 from cutline_common.rpc.auth import Access
 from cutline_common.sql.parameters import Parameters, encode
+
+if TYPE_CHECKING:
+    from cutline.pep249.cursor import Cursor
 
 
 def connect(
@@ -63,6 +66,16 @@ class Connection:
         if url.hostname in ("0.0.0.0", "::"):  # It listens on every address, so also on the one that reached it.
             url = url._replace(netloc=f"{self.address.rpartition(':')[0]}:{url.port}")
         return url.geturl() or None
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._link.script.statements[-1:] == ["BEGIN"]
+
+    def cursor(self) -> "Cursor":
+        """A PEP 249 cursor. As with `sql()`, each statement commits by itself unless one has said BEGIN."""
+        from cutline.pep249.cursor import Cursor  # It loads DuckDB.
+
+        return Cursor(self, self)
 
     def sql(
         self, sql: str, parameters: Parameters = None, *, on_progress: Callable[[Progress], None] | None = None

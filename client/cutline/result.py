@@ -1,7 +1,7 @@
 """The rows of a finished statement."""
 
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,8 @@ from cutline_common.proto import client_pb2 as pb
 if TYPE_CHECKING:
     import pandas
     import polars
+
+    from cutline.rows import Row, Rows
 
 
 class Result:
@@ -38,6 +40,7 @@ class Result:
         self._parts = parts
         self._table: pa.Table | None = None
         self._claim = claim
+        self._unfetched: Rows | None = None
         if not any(part.rows and part.HasField("output") for part in parts):
             self.arrow()
 
@@ -50,7 +53,7 @@ class Result:
         if self._table is None:
             self._table = self._delivery.gather(self.job_id, self._parts, self.schema)
             self._parts = []
-            if self._claim:
+            if self._claim and not self._unfetched:  # A fetch may still be reading from the executors.
                 self._claim.release()
         return self._table
 
@@ -76,6 +79,23 @@ class Result:
                 )
         return library.from_arrow(table)
 
+    df = pandas
+    pl = polars
+
+    def fetchone(self) -> "Row | None":
+        """The next row, with the Python values that DuckDB gives. Rows are fetched in bounded memory."""
+        return next(iter(self.fetchmany(1)), None)
+
+    def fetchmany(self, size: int = 1) -> "list[Row]":
+        return self._fetch(size)
+
+    def fetchall(self) -> "list[Row]":
+        """The rows that have not been fetched."""
+        return self._fetch(None)
+
+    def show(self) -> None:
+        print(self)
+
     def report(self) -> dict[str, Any]:
         return self._delivery.report(self.job_id)
 
@@ -98,10 +118,19 @@ class Result:
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         # As a method, this keeps the result from being released while a reader is alive.
+        yield from self._source()
+
+    def _source(self) -> Iterable[pa.RecordBatch]:
         if self._table is not None:
-            yield from self._table.to_batches()
-        else:
-            yield from self._delivery.stream(self.job_id, self._parts, self.schema)
+            return self._table.to_batches()
+        return self._delivery.stream(self.job_id, self._parts, self.schema)
+
+    def _fetch(self, size: int | None) -> "list[Row]":
+        from cutline.rows import Rows  # It loads DuckDB.
+
+        if self._unfetched is None:
+            self._unfetched = Rows(self._source())
+        return self._unfetched.take(size)
 
     def _head(self) -> pa.Table:
         batches, rows = [], 0

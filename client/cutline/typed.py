@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 import pyarrow as pa
 
-from cutline_common.errors import CutlineError
+from cutline_common.errors import CutlineError, QueryError
 from cutline_common.sql.quoting import identifier, literal
+from cutline_common.sql.types import SqlType
 
 if TYPE_CHECKING:
     import pandas
@@ -51,6 +53,58 @@ def to_pandas(rows: pa.Table) -> "pandas.DataFrame":
             return typed(connection, rows, _type_for_pandas).df()
         except duckdb.Error as error:
             raise CutlineError(f"Cannot make a DataFrame: {error}. Cast the column, or say exact=True.") from None
+
+
+def to_rows(batch: pa.RecordBatch) -> list[tuple[Any, ...]]:
+    with _shared_duckdb().cursor() as connection:
+        adopt_time_zone(connection, batch.schema)
+        try:
+            return typed(connection, _with_bits_marked(batch)).fetchall()
+        except duckdb.Error as error:
+            raise QueryError(f"{error}. Cast the column, or read the result as Arrow.") from None
+
+
+def type_names(schema: pa.Schema) -> list[str]:
+    with _shared_duckdb().cursor() as connection:
+        inferred = connection.from_arrow(schema.empty_table()).types
+    return [declared_type(field) or str(type_) for field, type_ in zip(schema, inferred, strict=True)]
+
+
+@cache
+def _shared_duckdb() -> duckdb.DuckDBPyConnection:
+    """Opening one takes longer than a small query does."""
+    connection = open_duckdb()
+    connection.execute("SET threads = 1").fetchall()
+    return connection
+
+
+def _with_bits_marked(batch: pa.RecordBatch) -> pa.Table:
+    """Arrow has a BIT as DuckDB stores it. Unless it is marked, DuckDB would take its padding for bits."""
+    table = pa.Table.from_batches([batch])
+    for index, field in enumerate(batch.schema):
+        if "BIT" in (declared := declared_type(field)):
+            marked = _marked(field, SqlType.parse(declared))
+            table = table.set_column(index, marked, batch.column(index).view(marked.type))
+    return table
+
+
+def _marked(field: pa.Field, declared: SqlType) -> pa.Field:
+    type_ = field.type
+    if declared.kind == "BIT" and pa.types.is_binary(type_):
+        return field.with_type(pa.opaque(type_, "bit", "DuckDB"))
+    if not (declared.is_nested and declared.holds("BIT")):
+        return field
+    holder = type_.field(0).type if declared.kind == "MAP" else type_
+    inner = [_marked(holder.field(index), member) for index, (_, member) in enumerate(declared.members)]
+    match declared.kind:
+        case "LIST" | "ARRAY":
+            return field.with_type(pa.list_(inner[0], declared.length or -1))
+        case "MAP":
+            return field.with_type(pa.map_(*inner))
+        case "UNION":
+            return field.with_type(pa.sparse_union(inner))
+        case _:
+            return field.with_type(pa.struct(inner))
 
 
 def _type_for_pandas(field: pa.Field) -> str:

@@ -1,0 +1,1 @@
+"""The parts of PEP 249 that `Connection.cursor()` and `cutline.dbapi` share."""

@@ -1,0 +1,37 @@
+"""A result's rows as Python values, converted a few thousand at a time."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from cutline import typed
+from cutline_common.errors import CutlineError
+
+Row = tuple[Any, ...]
+
+_ROWS_AT_ONCE = 32_768
+
+
+class Rows:
+    def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
+        self._rows = itertools.chain.from_iterable(map(typed.to_rows, _pieces(batches)))
+        self._failure: str | None = None
+
+    def take(self, size: int | None) -> list[Row]:
+        if self._failure:  # What is left would pass for the rest of the result.
+            raise CutlineError(f"An earlier fetch from this result failed, and its rows are lost: {self._failure}")
+        if size is not None and size < 0:
+            raise CutlineError(f"Cannot fetch {size} rows.")
+        try:
+            return list(itertools.islice(self._rows, size))
+        except BaseException as error:
+            self._failure = repr(error)
+            raise
+
+
+def _pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        for start in range(0, len(batch), _ROWS_AT_ONCE):
+            yield batch.slice(start, _ROWS_AT_ONCE)
