@@ -7,13 +7,15 @@ QUERIES_FLAG := $(if $(QUERIES),--queries="$(QUERIES)")
 LAKE_TABLES ?=
 ETL ?=
 DATA_FLAGS := $(QUERIES_FLAG) $(if $(LAKE_TABLES),--lake-tables="$(LAKE_TABLES)") $(if $(ETL),--etl="$(ETL)")
-PYTEST := $(BIN)/pytest --quiet -n 2 --dist loadfile --maxfail 10 --durations 15
+PYTEST_FLAGS := --quiet -n 2 --dist loadfile --maxfail 10 --durations 15
+PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
 CLUSTER_TESTS := tests/faults tests/lake
+FLOOR_TESTS := tests/values/test_data_frames.py
 STUBS := cutline_common/proto
 protoc = $(BIN)/python -m grpc_tools.protoc -I$(STUBS)=proto --python_out=$(1) --grpc_python_out=$(1) \
 	--plugin=$(BIN)/protoc-gen-mypy --mypy_out=quiet:$(1) proto/*.proto
 
-.PHONY: bench demo test test-deploy test-faults test-long lint settings stubs simulate up down logs
+.PHONY: bench demo test test-dbt test-deploy test-faults test-long lint settings stubs simulate up down logs
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -33,6 +35,14 @@ test-faults: .venv/installed
 # These build a wheel and an image.
 test-deploy: .venv/installed
 	$(PYTEST) tests/deploy
+
+# dbt cannot share a venv with mypy. Its own has the wheel, with each dependency at the lowest version allowed.
+test-dbt: .venv/installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-dbt
+	$(BIN)/uv pip install --quiet --python .venv-dbt --resolution lowest-direct --only-binary :all: \
+		--requirements pyproject.toml --extra dbt --extra pandas --extra polars --group dbt-tests
+	$(BIN)/uv pip install --quiet --python .venv-dbt --no-deps --refresh-package cutline .
+	.venv-dbt/bin/pytest $(PYTEST_FLAGS) tests/dbt $(FLOOR_TESTS)
 
 test-long: .venv/installed
 	$(BIN)/pytest --quiet -n 2 --fuzz-cases $(or $(CASES),5000) -k generat

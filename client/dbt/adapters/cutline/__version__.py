@@ -1,0 +1,3 @@
+from importlib import metadata
+
+version = metadata.version("cutline")
