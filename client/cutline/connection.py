@@ -2,7 +2,7 @@
 
 import secrets
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -18,10 +18,11 @@ from cutline.transport.channel import Channel
 from cutline.transport.delivery import Delivery
 from cutline_common import ipc
 from cutline_common.config import limits
-from cutline_common.errors import CutlineError
+from cutline_common.errors import CutlineError, QueryError
 from cutline_common.proto import client_pb2 as pb
 from cutline_common.rpc.addresses import split_address
 from cutline_common.rpc.auth import Access
+from cutline_common.sql import parameter_sets
 from cutline_common.sql.parameters import Parameters, encode
 
 if TYPE_CHECKING:
@@ -82,6 +83,12 @@ class Connection:
     ) -> Result:
         """Run one statement, or several in order, and wait for the last one's result. Ctrl-C cancels it."""
         return self._submit(sql, parameters, detach=False).result(on_progress)
+
+    def executemany(self, sql: str, rows: Iterable[Parameters]) -> Result:
+        """Run a statement for each set of parameters. A change of rows commits once, and counts them all."""
+        if not (sets := list(parameter_sets.encode(rows))):
+            raise QueryError("executemany requires a non-empty list of parameter sets.")
+        return self._submit(sql, None, detach=False, sets=sets).result()
 
     def submit(self, sql: str, parameters: Parameters = None) -> Job:
         """Return as soon as the statement is planned. The job goes on even if this connection closes."""
@@ -148,7 +155,7 @@ class Connection:
 
         link.persist(send)
 
-    def _submit(self, sql: str, parameters: Parameters, *, detach: bool) -> Job:
+    def _submit(self, sql: str, parameters: Parameters, *, detach: bool, sets: list[bytes] | None = None) -> Job:
         limits.check_sql(sql)
         link = self._link
         request = pb.Statement(
@@ -159,6 +166,10 @@ class Connection:
         def send() -> None:
             nonlocal events
             request.session, request.script_version = link.session, link.script.version
+            if sets:
+                request.parameter_sets = True
+                pieces = (pb.TablePiece(session=request.session, name=request.request_id, arrow=each) for each in sets)
+                link.call("Bind", pieces, None)
             events = link.stream("Submit", request)
             next(events)  # Until it is accepted the statement has had no effect, and may be sent again.
 

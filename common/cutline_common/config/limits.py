@@ -30,3 +30,7 @@ def check_sql(sql: str) -> None:
 def check_registered(size: int) -> None:
     advice = "Write the data as Parquet and query the files."
     check_size("The size of this connection's registered tables", size, REGISTERED_BYTES, advice)
+
+
+def check_parameters(size: int) -> None:
+    check_size("The parameters' size", size, PARAMETER_BYTES, "Use a registered table or a file.")

@@ -98,6 +98,7 @@ class Statement(_message.Message):
     SESSION_FIELD_NUMBER: _builtins.int
     PARAMETERS_JSON_FIELD_NUMBER: _builtins.int
     PARAMETERS_ARROW_FIELD_NUMBER: _builtins.int
+    PARAMETER_SETS_FIELD_NUMBER: _builtins.int
     DETACH_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     SCRIPT_VERSION_FIELD_NUMBER: _builtins.int
@@ -109,6 +110,8 @@ class Statement(_message.Message):
     """An array, or an object for named ones."""
     parameters_arrow: _builtins.bytes
     """One row, as an IPC stream. The schema's metadata has the key "named" if they are."""
+    parameter_sets: _builtins.bool
+    """Run the last statement for each set that Bind has sent."""
     detach: _builtins.bool
     """End the call as soon as the job has an id, and let the job go on."""
     request_id: _builtins.str
@@ -122,15 +125,16 @@ class Statement(_message.Message):
         session: _builtins.str = ...,
         parameters_json: _builtins.str = ...,
         parameters_arrow: _builtins.bytes = ...,
+        parameter_sets: _builtins.bool = ...,
         detach: _builtins.bool = ...,
         request_id: _builtins.str = ...,
         script_version: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["parameters", b"parameters", "parameters_arrow", b"parameters_arrow", "parameters_json", b"parameters_json"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["parameter_sets", b"parameter_sets", "parameters", b"parameters", "parameters_arrow", b"parameters_arrow", "parameters_json", b"parameters_json"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["detach", b"detach", "parameters", b"parameters", "parameters_arrow", b"parameters_arrow", "parameters_json", b"parameters_json", "request_id", b"request_id", "script_version", b"script_version", "session", b"session", "sql", b"sql"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detach", b"detach", "parameter_sets", b"parameter_sets", "parameters", b"parameters", "parameters_arrow", b"parameters_arrow", "parameters_json", b"parameters_json", "request_id", b"request_id", "script_version", b"script_version", "session", b"session", "sql", b"sql"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_parameters: _TypeAlias = _typing.Literal["parameters_json", "parameters_arrow"]  # noqa: Y015
+    _WhichOneofReturnType_parameters: _TypeAlias = _typing.Literal["parameters_json", "parameters_arrow", "parameter_sets"]  # noqa: Y015
     _WhichOneofArgType_parameters: _TypeAlias = _typing.Literal["parameters", b"parameters"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_parameters) -> _WhichOneofReturnType_parameters | None: ...
 

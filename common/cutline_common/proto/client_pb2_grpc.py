@@ -99,6 +99,11 @@ class ClientStub(object):
                 request_serializer=cutline__common_dot_proto_dot_client__pb2.TablePiece.SerializeToString,
                 response_deserializer=cutline__common_dot_proto_dot_client__pb2.SessionScript.FromString,
                 _registered_method=True)
+        self.Bind = channel.stream_unary(
+                '/cutline.client.Client/Bind',
+                request_serializer=cutline__common_dot_proto_dot_client__pb2.TablePiece.SerializeToString,
+                response_deserializer=cutline__common_dot_proto_dot_client__pb2.Nothing.FromString,
+                _registered_method=True)
         self.RestoreSession = channel.stream_unary(
                 '/cutline.client.Client/RestoreSession',
                 request_serializer=cutline__common_dot_proto_dot_client__pb2.SnapshotPiece.SerializeToString,
@@ -196,6 +201,14 @@ class ClientServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Bind(self, request_iterator, context):
+        """Sends the parameter sets for the Submit whose request_id is the pieces' name. Each piece is a whole IPC stream with
+        a row for each set, and otherwise like parameters_arrow.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RestoreSession(self, request_iterator, context):
         """Gives a new session the state of one that has ended: its registered tables and its last SessionScript.
         """
@@ -270,6 +283,11 @@ def add_ClientServicer_to_server(servicer, server):
                     servicer.Register,
                     request_deserializer=cutline__common_dot_proto_dot_client__pb2.TablePiece.FromString,
                     response_serializer=cutline__common_dot_proto_dot_client__pb2.SessionScript.SerializeToString,
+            ),
+            'Bind': grpc.stream_unary_rpc_method_handler(
+                    servicer.Bind,
+                    request_deserializer=cutline__common_dot_proto_dot_client__pb2.TablePiece.FromString,
+                    response_serializer=cutline__common_dot_proto_dot_client__pb2.Nothing.SerializeToString,
             ),
             'RestoreSession': grpc.stream_unary_rpc_method_handler(
                     servicer.RestoreSession,
@@ -628,6 +646,33 @@ class Client(object):
             '/cutline.client.Client/Register',
             cutline__common_dot_proto_dot_client__pb2.TablePiece.SerializeToString,
             cutline__common_dot_proto_dot_client__pb2.SessionScript.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Bind(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/cutline.client.Client/Bind',
+            cutline__common_dot_proto_dot_client__pb2.TablePiece.SerializeToString,
+            cutline__common_dot_proto_dot_client__pb2.Nothing.FromString,
             options,
             channel_credentials,
             insecure,

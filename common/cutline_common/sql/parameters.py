@@ -25,9 +25,9 @@ def encode(parameters: Parameters) -> bytes:
         return b""
     named = isinstance(parameters, Mapping)
     items = parameters.items() if isinstance(parameters, Mapping) else enumerate(parameters, 1)
-    columns = {str(name): _column(name, value) for name, value in items}
+    columns = {str(name): to_array(name, value) for name, value in items}
     data = ipc.to_bytes(pa.table(columns, metadata={"named": ""} if named else None))
-    limits.check_size("The parameters' size", len(data), limits.PARAMETER_BYTES, "Use a registered table or a file.")
+    limits.check_parameters(len(data))
     return data
 
 
@@ -37,11 +37,11 @@ def decode(data: bytes) -> Parameters:
     row = ipc.to_checked_table(data)
     if len(row) != 1:
         raise QueryError(f"Parameters must be one row, not {len(row)}.")
-    values = [_value(column[0]) for column in row.columns]
+    values = [from_scalar(column[0]) for column in row.columns]
     return dict(zip(row.column_names, values, strict=True)) if b"named" in (row.schema.metadata or {}) else values
 
 
-def _column(name: object, value: Any) -> pa.Array:
+def to_array(name: object, value: Any) -> pa.Array:
     try:
         return _array(value)
     except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
@@ -79,7 +79,7 @@ def _union(items: list[pa.Array]) -> pa.Array:
     return pa.UnionArray.from_dense(pa.array(codes, pa.int8()), pa.array(offsets, pa.int32()), children)
 
 
-def _value(scalar: pa.Scalar) -> Any:
+def from_scalar(scalar: pa.Scalar) -> Any:
     if not scalar.is_valid:
         return None
     if scalar.type == _WIDE_INTEGER:
@@ -87,7 +87,7 @@ def _value(scalar: pa.Scalar) -> Any:
     if scalar.type == _ZONED_TIME:
         return time.fromisoformat(scalar[0].as_py())
     if pa.types.is_struct(scalar.type):
-        return {name: _value(member) for name, member in scalar.items()}
+        return {name: from_scalar(member) for name, member in scalar.items()}
     if pa.types.is_list(scalar.type) and pa.types.is_union(scalar.type.value_type):
-        return [_value(item.value) if item.is_valid else None for item in scalar.values]
+        return [from_scalar(item.value) if item.is_valid else None for item in scalar.values]
     return scalar.as_py()

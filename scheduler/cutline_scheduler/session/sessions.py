@@ -4,7 +4,7 @@ import asyncio
 import math
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
@@ -16,6 +16,7 @@ from cutline_common import ipc
 from cutline_common.config import limits
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.rpc.auth import FULL_ACCESS, Caller
+from cutline_common.sql.parameter_sets import Chunk
 from cutline_common.sql.parameters import Parameters
 from cutline_common.storage.schemes import forget_listings
 from cutline_common.storage.scope import Storage
@@ -27,7 +28,7 @@ from cutline_scheduler.jobs.requests import JobRequest, JobState
 from cutline_scheduler.session import replay
 from cutline_scheduler.sources import rejected_rows
 from cutline_scheduler.state_store import StateStore
-from cutline_scheduler.statements import dispatch, inspection, transactions
+from cutline_scheduler.statements import dispatch, inspection, many, transactions
 from cutline_scheduler.statements.inspection import Listing, Signature
 from cutline_scheduler.statements.lake.recovery import keep_tables_tidy
 from cutline_scheduler.statements.parameter_types import parameter_types
@@ -70,6 +71,7 @@ class Session:
         self.script: tuple[str, ...] = ()  # Rebuilds this session.
         self.registered: tuple[str, ...] = ()  # The tables that the script needs.
         self.script_version = 0
+        self.bound: dict[str, Iterable[Chunk]] = {}  # The parameter sets of requests that are about to come.
         self.ended = asyncio.Event()
         self._holds = 0
         self._held = False  # Whether it ever was.
@@ -124,17 +126,19 @@ class Session:
             self._followed -= 1
             self.used_at = time.monotonic()
 
-    async def execute(self, sql: str, parameters: Parameters = None, *, attended: bool = False) -> Outcome:
+    async def execute(
+        self, sql: str, parameters: Parameters = None, *, attended: bool = False, sets: Iterable[Chunk] | None = None
+    ) -> Outcome:
         """Run a script's statements in order. The last one's job is submitted but not waited for.
 
-        An `attended` job runs only while a client waits for it.
+        An `attended` job runs only while a client waits for it. The last statement is run for each of the `sets`.
         """
         notices: list[str] = []
         failed, planned = self._transaction_job_failed(), list[JobRequest]()
 
         def plan() -> Rows | None:
             with transactions.aborted_by_errors(self._state, already=failed):
-                last = self._plan_script(sql, parameters, notices, attended)
+                last = self._plan_script(sql, parameters, notices, attended, sets)
             if not isinstance(last, JobRequest):
                 return last
             planned.append(last)
@@ -275,7 +279,7 @@ class Session:
     # The rest runs on a planning thread, which holds the session's turn.
 
     def _plan_script(
-        self, script: str, parameters: Parameters, notices: list[str], attended: bool
+        self, script: str, parameters: Parameters, notices: list[str], attended: bool, sets: Iterable[Chunk] | None
     ) -> JobRequest | Rows | None:
         limits.check_sql(script)
         pieces = split(script)
@@ -289,12 +293,12 @@ class Session:
                 self._deadline = time.monotonic() + (self._state.settings.timeout_seconds or math.inf)
                 statement = self._statement(sql, parameters, notices)
                 transactions.admit(self._state, sql)
-                answer = dispatch.run(statement)
+                answer = many.run(statement, sets) if sets and number == len(pieces) else dispatch.run(statement)
                 if isinstance(answer, Work):
                     if number == len(pieces):
                         request = replay.request_for(statement, answer, attended=attended)
-                        # Planned again after a restart, it would not see what its transaction saw.
-                        return replace(request, saved_request=b"") if self._state.transaction else request
+                        # Planned again after a restart, it would not see what its transaction saw, or have its sets.
+                        return replace(request, saved_request=b"") if self._state.transaction or sets else request
                     self._wait_for(answer, sql, notices, self._coordinator.report)
                 self._state.catalog.journal.tables.reclaim(self._state.id)
             assert not isinstance(answer, Work)

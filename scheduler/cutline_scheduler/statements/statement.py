@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from cutline_common.errors import QueryError
+from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.sql.parameters import Parameters
 from cutline_common.sql.quoting import fold
 from cutline_scheduler.catalog.session_state import SessionState
@@ -54,6 +54,10 @@ class Statement:
 
     def with_sql(self, sql: str) -> "Statement":
         return replace(self, sql=sql)
+
+    def check_cancelled(self) -> None:
+        if self.cluster.stopping():
+            raise QueryError("The statement was cancelled.", ErrorKind.CANCELLED)
 
     def values(self, names: frozenset[str]) -> dict[str, Any] | None:
         """The values of these parameters. A mapping may hold more, so that one serves a whole script."""

@@ -26,6 +26,7 @@ from cutline_scheduler.frontends.grpc.callers import Callers
 from cutline_scheduler.jobs.coordinator import Coordinator
 from cutline_scheduler.jobs.requests import JobState, JobStatus, ResultPart
 from cutline_scheduler.session.sessions import Session, Sessions, UnknownSession
+from cutline_scheduler.session.spool import Spool
 
 Context = grpc.aio.ServicerContext
 log = structlog.get_logger()
@@ -172,6 +173,14 @@ class ClientService:
         return _script(session)
 
     @_call
+    async def Bind(self, pieces: AsyncIterator[pb.TablePiece], _: Context) -> pb.Nothing:
+        spool, last = Spool(), pb.TablePiece()
+        async for last in pieces:
+            await asyncio.to_thread(spool.add, last.arrow)
+        self._sessions.get(last.session).bound[last.name] = spool
+        return pb.Nothing()
+
+    @_call
     async def RestoreSession(self, pieces: AsyncIterator[pb.SnapshotPiece], _: Context) -> pb.Restored:
         script, tables, size, last = [], defaultdict[str, bytearray](bytearray), 0, pb.SnapshotPiece()
         async for last in pieces:
@@ -224,7 +233,10 @@ class ClientService:
     ) -> tuple[str | None, tuple[str, ...]]:
         await context.write(pb.Event(accepted=pb.Nothing()))
         accepted.set()
-        outcome = await session.execute(request.sql, await _parameters(request), attended=not request.detach)
+        sets = session.bound.pop(request.request_id, None)
+        if request.parameter_sets and not sets:
+            raise QueryError("Bind has sent no parameter sets for this request.")
+        outcome = await session.execute(request.sql, await _parameters(request), attended=not request.detach, sets=sets)
         return outcome.as_job(self._coordinator, request.sql, session.caller.owner), outcome.notices
 
     async def _follow(self, job: str, session: Session | None, context: Context) -> None:
