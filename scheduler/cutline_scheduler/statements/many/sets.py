@@ -48,7 +48,7 @@ class ParameterTable:
         self._chunks = chunks
         self._names = parameter_names(statement.sql)
         self._codes: dict[str, int] = {}  # By type.
-        self._classes: dict[int] = {}
+        self._classes: dict[object, int] = {}
         self._samples: dict[int, Any] = {}
         self._variants: dict[tuple[str, ...], set[tuple[int, ...]]] = {}  # The types that parameters have together.
 
