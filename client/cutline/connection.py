@@ -1,5 +1,6 @@
 """A connection to a scheduler."""
 
+import json
 import secrets
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -109,6 +110,13 @@ class Connection:
     def jobs(self) -> list[dict[str, Any]]:
         """Running and recent jobs, newest first."""
         return as_dict(self._link.persist(lambda: self._link.call("Jobs", pb.Nothing())))["jobs"]
+
+    def follow(self, job_id: str | None = None) -> Iterator[dict[str, Any]]:
+        """The log's events about jobs, from now on. Given a job, its events from its start to its end."""
+        request = pb.FollowRequest(job_id=self.job(job_id).id if job_id is not None else "")
+        for lines in self._link.resumable("Follow", lambda: request):
+            request.feed, request.position = lines.feed, lines.position
+            yield from map(json.loads, lines.json)
 
     def executors(self) -> list[dict[str, Any]]:
         return as_dict(self._link.persist(lambda: self._link.call("Executors", pb.Nothing())))["executors"]

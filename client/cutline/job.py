@@ -24,6 +24,10 @@ class StageProgress:
     running: int
     finished: int
     rows: int
+    # Of its running tasks: the sum of the shares that they have done, and the rows that they have read and made.
+    running_done: float = 0.0
+    running_rows_in: int = 0
+    running_rows_out: int = 0
 
 
 @dataclass(frozen=True)
@@ -155,4 +159,7 @@ def as_dict(message: Any) -> dict[str, Any]:
             return value
         return as_dict(value) if hasattr(value, "DESCRIPTOR") else [plain(item) for item in value]
 
-    return {name: plain(getattr(message, name)) for name in message.DESCRIPTOR.fields_by_name}
+    return {
+        name: None if field.has_presence and not message.HasField(name) else plain(getattr(message, name))
+        for name, field in message.DESCRIPTOR.fields_by_name.items()
+    }

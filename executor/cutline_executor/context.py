@@ -39,6 +39,7 @@ class TaskContext:
     storage: Storage = field(default_factory=Storage)
     python: PythonCaller | None = None  # A slot always gives one.
     rows_in: int = 0
+    rows_out: int = 0  # So far, for its progress.
     rows_borrowed: int = 0
     bytes_in: int = 0
     bytes_spilled: int = 0

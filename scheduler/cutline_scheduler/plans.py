@@ -34,6 +34,7 @@ class PlannedStage:
     enough_rows: int | None = None
     # The stage whose rows it copies, which gets no later reader. Those files can go while planning goes on.
     supersedes: int | None = None
+    title: str = ""  # What it does, in a few words.
     outline: Callable[[], str] = str  # Its lines of EXPLAIN, which are made only for a report.
 
 

@@ -101,7 +101,7 @@ def test_a_corrupt_sketch_fails_the_job_by_name(cluster, db):
         written = Written(10, 80, sketch=b"garbage" * 1_000_000, ordering=(SortField(),))  # It comes in chunks.
         id = wire.decode_id(next(launches(orders)).id)
         send(finished=wire.encode_report(id, TaskReport(written, 10, 0, 0, 0, 0.1)))
-        with pytest.raises(QueryError, match=r"sketch is corrupt.* task 0 of stage 0, on pretend"):
+        with pytest.raises(QueryError, match=r"sketch is corrupt.* task 1 of stage 0, on pretend"):
             job.result()
         assert len(db.executors()) == 1
 

@@ -8,13 +8,9 @@ from typing import NoReturn
 import click
 
 from cutline.cli.commands import cancel, demo, executors, health, jobs, nodes, sql
+from cutline.cli.commands.exits import CLOSED_PIPE, FAILED, INTERRUPTED, NO_SCHEDULER
 from cutline.errors import AccessDenied, CutlineWarning, Unreachable
 from cutline_common.errors import CutlineError
-
-FAILED = 1
-NO_SCHEDULER = 3  # 2 is click's code for a wrong command line.
-INTERRUPTED = 130
-CLOSED_PIPE = 141
 
 
 class _Commands(click.Group):

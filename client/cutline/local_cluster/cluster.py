@@ -90,7 +90,7 @@ class LocalCluster:
         self._closing = threading.Event()
         self._reviver: threading.Thread | None = None
         self._nodes: list[NodeProcess] = []
-        self._stop = weakref.finalize(self, _stop, self._nodes, self.folder, self._closing, os.getpid())
+        self._stop = weakref.finalize(self, _stop, self._nodes, self.folder, self._closing, os.getpid(), bool(logs))
         self._executor_options = {"slots": slots, "memory": memory, **(executor_options or {})}
         try:
             own = {
@@ -170,10 +170,11 @@ def _revive(scheduler: NodeProcess, executors: list[NodeProcess], closing: threa
                     node.start()
 
 
-def _stop(nodes: list[NodeProcess], folder: Path, closing: threading.Event, owner: int) -> None:
+def _stop(nodes: list[NodeProcess], folder: Path, closing: threading.Event, owner: int, logged: bool) -> None:
     if os.getpid() != owner:  # A fork of the owner is exiting.
         return
     closing.set()
+    # Killing an executor is quicker, but the log would call it lost.
     for node in reversed(nodes):
-        node.retire(_STOP_SECONDS if node.role == "scheduler" else 0)
+        node.retire(_STOP_SECONDS if logged or node.role == "scheduler" else 0)
     shutil.rmtree(folder, ignore_errors=True)

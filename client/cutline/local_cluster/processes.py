@@ -82,7 +82,7 @@ class NodeProcess:
         with self._spawning:
             self._retired = True
         if seconds:
-            self.terminate()
+            self.interrupt()
             self.thaw()
             with suppress(subprocess.TimeoutExpired):
                 self.wait(seconds)
@@ -95,6 +95,10 @@ class NodeProcess:
     def terminate(self) -> None:
         """Ask it to drain, without waiting."""
         self._signal(signal.SIGTERM)
+
+    def interrupt(self) -> None:
+        """Ask it to stop at once, without waiting."""
+        self._signal(signal.SIGINT)
 
     def freeze(self) -> None:
         self._signal(signal.SIGSTOP)

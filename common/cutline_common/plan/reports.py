@@ -1,4 +1,4 @@
-"""What a finished task tells the scheduler."""
+"""What a task tells the scheduler."""
 
 from collections.abc import Mapping
 
@@ -33,6 +33,14 @@ class Written(Record, frozen=True, array_like=True):
     sketch: bytes = b""  # Of the keys of a range output, or of the hashes of a hash output.
     ordering: Ordering = ()
     inline: bytes | None = None  # A small plain output, as an IPC stream, which saves its reader a fetch.
+
+
+class TaskProgress(Record, frozen=True):
+    """How far a running task has got."""
+
+    rows_in: int
+    rows_out: int
+    share: float | None  # Of its work, from 0 to 1, if DuckDB can tell.
 
 
 class TaskReport(Record, frozen=True, array_like=True):

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!cutline_common/proto/client.proto\x12\x0e\x63utline.client\"\t\n\x07Nothing\"A\n\nSessionRef\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0f\n\x07web_url\x18\x02 \x01(\t\x12\x11\n\tread_only\x18\x03 \x01(\x08\")\n\x06JobRef\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\"\xc4\x01\n\tStatement\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\x12\x19\n\x0fparameters_json\x18\x03 \x01(\tH\x00\x12\x1a\n\x10parameters_arrow\x18\x04 \x01(\x0cH\x00\x12\x18\n\x0eparameter_sets\x18\x10 \x01(\x08H\x00\x12\x0e\n\x06\x64\x65tach\x18\x05 \x01(\x08\x12\x12\n\nrequest_id\x18\x06 \x01(\t\x12\x16\n\x0escript_version\x18\x07 \x01(\x04\x42\x0c\n\nparameters\"\xf6\x01\n\x05\x45vent\x12+\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32\x17.cutline.client.NothingH\x00\x12\x10\n\x06notice\x18\x02 \x01(\tH\x00\x12/\n\x06script\x18\x03 \x01(\x0b\x32\x1d.cutline.client.SessionScriptH\x00\x12\x10\n\x06job_id\x18\x04 \x01(\tH\x00\x12+\n\x06status\x18\x05 \x01(\x0b\x32\x19.cutline.client.JobStatusH\x00\x12\x10\n\x06schema\x18\x06 \x01(\x0cH\x00\x12$\n\x04part\x18\x07 \x01(\x0b\x32\x14.cutline.client.PartH\x00\x42\x06\n\x04\x62ody\"W\n\rSessionScript\x12\x12\n\nstatements\x18\x01 \x03(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0e\n\x06tables\x18\x03 \x03(\t\x12\x11\n\thas_files\x18\x04 \x01(\x08\"\xb8\x01\n\tJobStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03sql\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x14\n\x0csubmitted_at\x18\x04 \x01(\x01\x12\x0f\n\x07seconds\x18\x05 \x01(\x01\x12\x0c\n\x04rows\x18\x06 \x01(\x04\x12-\n\x06stages\x18\x07 \x03(\x0b\x32\x1d.cutline.client.StageProgress\x12\x10\n\x08warnings\x18\x08 \x03(\t\x12\r\n\x05\x65rror\x18\t \x01(\t\"[\n\rStageProgress\x12\n\n\x02id\x18\x01 \x01(\r\x12\r\n\x05tasks\x18\x02 \x01(\r\x12\x0f\n\x07running\x18\x03 \x01(\r\x12\x10\n\x08\x66inished\x18\x04 \x01(\r\x12\x0c\n\x04rows\x18\x05 \x01(\x04\"\x96\x01\n\x04Part\x12\r\n\x05index\x18\x01 \x01(\r\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\x0f\n\x07\x65\x64ition\x18\x03 \x01(\t\x12\x0c\n\x04rows\x18\x04 \x01(\x04\x12\x0c\n\x04size\x18\x05 \x01(\x04\x12\x10\n\x06inline\x18\x06 \x01(\x0cH\x00\x12(\n\x06output\x18\x07 \x01(\x0b\x32\x16.cutline.client.OutputH\x00\x42\x07\n\x05place\"T\n\x06Output\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\r\n\x05stage\x18\x03 \x01(\r\x12\x0c\n\x04task\x18\x04 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\r\"D\n\rCancelRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"\"\n\x0b\x43\x61ncelReply\x12\x13\n\x0bwas_running\x18\x01 \x01(\x08\"\x9f\x01\n\x0c\x46\x65tchRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x33\n\x06\x66ormat\x18\x02 \x01(\x0e\x32#.cutline.client.FetchRequest.Format\x12\x0c\n\x04part\x18\x03 \x01(\r\x12\x0c\n\x04skip\x18\x04 \x01(\x04\x12\x0f\n\x07\x65\x64ition\x18\x05 \x01(\t\"\x1d\n\x06\x46ormat\x12\t\n\x05\x41RROW\x10\x00\x12\x08\n\x04JSON\x10\x01\"B\n\x04Rows\x12\x0c\n\x04part\x18\x01 \x01(\r\x12\x0f\n\x07\x65\x64ition\x18\x02 \x01(\t\x12\r\n\x05\x61rrow\x18\x03 \x01(\x0c\x12\x0c\n\x04json\x18\x04 \x03(\t\"\x19\n\x06JobIds\x12\x0f\n\x07job_ids\x18\x01 \x03(\t\"\x19\n\tJobReport\x12\x0c\n\x04json\x18\x01 \x01(\t\"2\n\x07JobList\x12\'\n\x04jobs\x18\x01 \x03(\x0b\x32\x19.cutline.client.JobStatus\"A\n\x0c\x45xecutorList\x12\x31\n\texecutors\x18\x01 \x03(\x0b\x32\x1e.cutline.client.ExecutorStatus\"\xc6\x01\n\x0e\x45xecutorStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\r\n\x05slots\x18\x03 \x01(\r\x12\x0e\n\x06memory\x18\x04 \x01(\x04\x12\x0f\n\x07running\x18\x05 \x01(\r\x12\x16\n\x0etasks_finished\x18\x06 \x01(\x04\x12\x16\n\x0eresident_bytes\x18\x07 \x01(\x04\x12\x10\n\x08\x64raining\x18\x08 \x01(\x08\x12\x10\n\x08problems\x18\t \x03(\t\x12\x11\n\tjoined_at\x18\n \x01(\x01\":\n\nTablePiece\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05\x61rrow\x18\x03 \x01(\x0c\"j\n\rSnapshotPiece\x12\x0f\n\x07session\x18\x01 \x01(\t\x12+\n\x05table\x18\x02 \x01(\x0b\x32\x1a.cutline.client.TablePieceH\x00\x12\x13\n\tstatement\x18\x03 \x01(\tH\x00\x42\x06\n\x04\x62ody\"\x1c\n\x08Restored\x12\x10\n\x08warnings\x18\x01 \x03(\t2\xd7\x07\n\x06\x43lient\x12<\n\x06Submit\x12\x19.cutline.client.Statement\x1a\x15.cutline.client.Event0\x01\x12\x38\n\x05Watch\x12\x16.cutline.client.JobRef\x1a\x15.cutline.client.Event0\x01\x12\x44\n\x06\x43\x61ncel\x12\x1d.cutline.client.CancelRequest\x1a\x1b.cutline.client.CancelReply\x12=\n\x05\x46\x65tch\x12\x1c.cutline.client.FetchRequest\x1a\x14.cutline.client.Rows0\x01\x12:\n\x07Release\x12\x16.cutline.client.JobIds\x1a\x17.cutline.client.Nothing\x12\x37\n\x04Keep\x12\x16.cutline.client.JobIds\x1a\x17.cutline.client.Nothing\x12;\n\x06Report\x12\x16.cutline.client.JobRef\x1a\x19.cutline.client.JobReport\x12\x38\n\x04Jobs\x12\x17.cutline.client.Nothing\x1a\x17.cutline.client.JobList\x12\x42\n\tExecutors\x12\x17.cutline.client.Nothing\x1a\x1c.cutline.client.ExecutorList\x12\x42\n\x0bOpenSession\x12\x17.cutline.client.Nothing\x1a\x1a.cutline.client.SessionRef\x12\x43\n\x0c\x43loseSession\x12\x1a.cutline.client.SessionRef\x1a\x17.cutline.client.Nothing\x12\x42\n\x0bHoldSession\x12\x1a.cutline.client.SessionRef\x1a\x17.cutline.client.Nothing\x12G\n\x08Register\x12\x1a.cutline.client.TablePiece\x1a\x1d.cutline.client.SessionScript(\x01\x12=\n\x04\x42ind\x12\x1a.cutline.client.TablePiece\x1a\x17.cutline.client.Nothing(\x01\x12K\n\x0eRestoreSession\x12\x1d.cutline.client.SnapshotPiece\x1a\x18.cutline.client.Restored(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!cutline_common/proto/client.proto\x12\x0e\x63utline.client\"\t\n\x07Nothing\"A\n\nSessionRef\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0f\n\x07web_url\x18\x02 \x01(\t\x12\x11\n\tread_only\x18\x03 \x01(\x08\")\n\x06JobRef\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\"\xc4\x01\n\tStatement\x12\x0b\n\x03sql\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\x12\x19\n\x0fparameters_json\x18\x03 \x01(\tH\x00\x12\x1a\n\x10parameters_arrow\x18\x04 \x01(\x0cH\x00\x12\x18\n\x0eparameter_sets\x18\x10 \x01(\x08H\x00\x12\x0e\n\x06\x64\x65tach\x18\x05 \x01(\x08\x12\x12\n\nrequest_id\x18\x06 \x01(\t\x12\x16\n\x0escript_version\x18\x07 \x01(\x04\x42\x0c\n\nparameters\"\xf6\x01\n\x05\x45vent\x12+\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x0b\x32\x17.cutline.client.NothingH\x00\x12\x10\n\x06notice\x18\x02 \x01(\tH\x00\x12/\n\x06script\x18\x03 \x01(\x0b\x32\x1d.cutline.client.SessionScriptH\x00\x12\x10\n\x06job_id\x18\x04 \x01(\tH\x00\x12+\n\x06status\x18\x05 \x01(\x0b\x32\x19.cutline.client.JobStatusH\x00\x12\x10\n\x06schema\x18\x06 \x01(\x0cH\x00\x12$\n\x04part\x18\x07 \x01(\x0b\x32\x14.cutline.client.PartH\x00\x42\x06\n\x04\x62ody\"W\n\rSessionScript\x12\x12\n\nstatements\x18\x01 \x03(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0e\n\x06tables\x18\x03 \x03(\t\x12\x11\n\thas_files\x18\x04 \x01(\x08\"\xe9\x01\n\tJobStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0b\n\x03sql\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x14\n\x0csubmitted_at\x18\x04 \x01(\x01\x12\x0f\n\x07seconds\x18\x05 \x01(\x01\x12\x0c\n\x04rows\x18\x06 \x01(\x04\x12-\n\x06stages\x18\x07 \x03(\x0b\x32\x1d.cutline.client.StageProgress\x12\x10\n\x08warnings\x18\x08 \x03(\t\x12\r\n\x05\x65rror\x18\t \x01(\t\x12/\n\x0b\x66\x61iled_task\x18\n \x01(\x0b\x32\x1a.cutline.client.FailedTask\"o\n\nFailedTask\x12\r\n\x05stage\x18\x01 \x01(\r\x12\x0c\n\x04task\x18\x02 \x01(\r\x12\x12\n\ntask_count\x18\x03 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12\x10\n\x08\x65xecutor\x18\x05 \x01(\t\x12\r\n\x05\x65rror\x18\x06 \x01(\t\"\xa4\x01\n\rStageProgress\x12\n\n\x02id\x18\x01 \x01(\r\x12\r\n\x05tasks\x18\x02 \x01(\r\x12\x0f\n\x07running\x18\x03 \x01(\r\x12\x10\n\x08\x66inished\x18\x04 \x01(\r\x12\x0c\n\x04rows\x18\x05 \x01(\x04\x12\x14\n\x0crunning_done\x18\x06 \x01(\x01\x12\x17\n\x0frunning_rows_in\x18\x07 \x01(\x04\x12\x18\n\x10running_rows_out\x18\x08 \x01(\x04\"?\n\rFollowRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0c\n\x04\x66\x65\x65\x64\x18\x02 \x01(\t\x12\x10\n\x08position\x18\x03 \x01(\x04\"8\n\x08LogLines\x12\x0c\n\x04\x66\x65\x65\x64\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\x04\x12\x0c\n\x04json\x18\x03 \x03(\t\"\x96\x01\n\x04Part\x12\r\n\x05index\x18\x01 \x01(\r\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\x0f\n\x07\x65\x64ition\x18\x03 \x01(\t\x12\x0c\n\x04rows\x18\x04 \x01(\x04\x12\x0c\n\x04size\x18\x05 \x01(\x04\x12\x10\n\x06inline\x18\x06 \x01(\x0cH\x00\x12(\n\x06output\x18\x07 \x01(\x0b\x32\x16.cutline.client.OutputH\x00\x42\x07\n\x05place\"T\n\x06Output\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x0b\n\x03job\x18\x02 \x01(\t\x12\r\n\x05stage\x18\x03 \x01(\r\x12\x0c\n\x04task\x18\x04 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x05 \x01(\r\"D\n\rCancelRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0f\n\x07session\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"\"\n\x0b\x43\x61ncelReply\x12\x13\n\x0bwas_running\x18\x01 \x01(\x08\"\x9f\x01\n\x0c\x46\x65tchRequest\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x33\n\x06\x66ormat\x18\x02 \x01(\x0e\x32#.cutline.client.FetchRequest.Format\x12\x0c\n\x04part\x18\x03 \x01(\r\x12\x0c\n\x04skip\x18\x04 \x01(\x04\x12\x0f\n\x07\x65\x64ition\x18\x05 \x01(\t\"\x1d\n\x06\x46ormat\x12\t\n\x05\x41RROW\x10\x00\x12\x08\n\x04JSON\x10\x01\"B\n\x04Rows\x12\x0c\n\x04part\x18\x01 \x01(\r\x12\x0f\n\x07\x65\x64ition\x18\x02 \x01(\t\x12\r\n\x05\x61rrow\x18\x03 \x01(\x0c\x12\x0c\n\x04json\x18\x04 \x03(\t\"\x19\n\x06JobIds\x12\x0f\n\x07job_ids\x18\x01 \x03(\t\"\x19\n\tJobReport\x12\x0c\n\x04json\x18\x01 \x01(\t\"2\n\x07JobList\x12\'\n\x04jobs\x18\x01 \x03(\x0b\x32\x19.cutline.client.JobStatus\"A\n\x0c\x45xecutorList\x12\x31\n\texecutors\x18\x01 \x03(\x0b\x32\x1e.cutline.client.ExecutorStatus\"\xc6\x01\n\x0e\x45xecutorStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\r\n\x05slots\x18\x03 \x01(\r\x12\x0e\n\x06memory\x18\x04 \x01(\x04\x12\x0f\n\x07running\x18\x05 \x01(\r\x12\x16\n\x0etasks_finished\x18\x06 \x01(\x04\x12\x16\n\x0eresident_bytes\x18\x07 \x01(\x04\x12\x10\n\x08\x64raining\x18\x08 \x01(\x08\x12\x10\n\x08problems\x18\t \x03(\t\x12\x11\n\tjoined_at\x18\n \x01(\x01\":\n\nTablePiece\x12\x0f\n\x07session\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05\x61rrow\x18\x03 \x01(\x0c\"j\n\rSnapshotPiece\x12\x0f\n\x07session\x18\x01 \x01(\t\x12+\n\x05table\x18\x02 \x01(\x0b\x32\x1a.cutline.client.TablePieceH\x00\x12\x13\n\tstatement\x18\x03 \x01(\tH\x00\x42\x06\n\x04\x62ody\"\x1c\n\x08Restored\x12\x10\n\x08warnings\x18\x01 \x03(\t2\x9c\x08\n\x06\x43lient\x12<\n\x06Submit\x12\x19.cutline.client.Statement\x1a\x15.cutline.client.Event0\x01\x12\x38\n\x05Watch\x12\x16.cutline.client.JobRef\x1a\x15.cutline.client.Event0\x01\x12\x44\n\x06\x43\x61ncel\x12\x1d.cutline.client.CancelRequest\x1a\x1b.cutline.client.CancelReply\x12=\n\x05\x46\x65tch\x12\x1c.cutline.client.FetchRequest\x1a\x14.cutline.client.Rows0\x01\x12:\n\x07Release\x12\x16.cutline.client.JobIds\x1a\x17.cutline.client.Nothing\x12\x37\n\x04Keep\x12\x16.cutline.client.JobIds\x1a\x17.cutline.client.Nothing\x12;\n\x06Report\x12\x16.cutline.client.JobRef\x1a\x19.cutline.client.JobReport\x12\x38\n\x04Jobs\x12\x17.cutline.client.Nothing\x1a\x17.cutline.client.JobList\x12\x43\n\x06\x46ollow\x12\x1d.cutline.client.FollowRequest\x1a\x18.cutline.client.LogLines0\x01\x12\x42\n\tExecutors\x12\x17.cutline.client.Nothing\x1a\x1c.cutline.client.ExecutorList\x12\x42\n\x0bOpenSession\x12\x17.cutline.client.Nothing\x1a\x1a.cutline.client.SessionRef\x12\x43\n\x0c\x43loseSession\x12\x1a.cutline.client.SessionRef\x1a\x17.cutline.client.Nothing\x12\x42\n\x0bHoldSession\x12\x1a.cutline.client.SessionRef\x1a\x17.cutline.client.Nothing\x12G\n\x08Register\x12\x1a.cutline.client.TablePiece\x1a\x1d.cutline.client.SessionScript(\x01\x12=\n\x04\x42ind\x12\x1a.cutline.client.TablePiece\x1a\x17.cutline.client.Nothing(\x01\x12K\n\x0eRestoreSession\x12\x1d.cutline.client.SnapshotPiece\x1a\x18.cutline.client.Restored(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,39 +44,45 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SESSIONSCRIPT']._serialized_start=622
   _globals['_SESSIONSCRIPT']._serialized_end=709
   _globals['_JOBSTATUS']._serialized_start=712
-  _globals['_JOBSTATUS']._serialized_end=896
-  _globals['_STAGEPROGRESS']._serialized_start=898
-  _globals['_STAGEPROGRESS']._serialized_end=989
-  _globals['_PART']._serialized_start=992
-  _globals['_PART']._serialized_end=1142
-  _globals['_OUTPUT']._serialized_start=1144
-  _globals['_OUTPUT']._serialized_end=1228
-  _globals['_CANCELREQUEST']._serialized_start=1230
-  _globals['_CANCELREQUEST']._serialized_end=1298
-  _globals['_CANCELREPLY']._serialized_start=1300
-  _globals['_CANCELREPLY']._serialized_end=1334
-  _globals['_FETCHREQUEST']._serialized_start=1337
-  _globals['_FETCHREQUEST']._serialized_end=1496
-  _globals['_FETCHREQUEST_FORMAT']._serialized_start=1467
-  _globals['_FETCHREQUEST_FORMAT']._serialized_end=1496
-  _globals['_ROWS']._serialized_start=1498
-  _globals['_ROWS']._serialized_end=1564
-  _globals['_JOBIDS']._serialized_start=1566
-  _globals['_JOBIDS']._serialized_end=1591
-  _globals['_JOBREPORT']._serialized_start=1593
-  _globals['_JOBREPORT']._serialized_end=1618
-  _globals['_JOBLIST']._serialized_start=1620
-  _globals['_JOBLIST']._serialized_end=1670
-  _globals['_EXECUTORLIST']._serialized_start=1672
-  _globals['_EXECUTORLIST']._serialized_end=1737
-  _globals['_EXECUTORSTATUS']._serialized_start=1740
-  _globals['_EXECUTORSTATUS']._serialized_end=1938
-  _globals['_TABLEPIECE']._serialized_start=1940
-  _globals['_TABLEPIECE']._serialized_end=1998
-  _globals['_SNAPSHOTPIECE']._serialized_start=2000
-  _globals['_SNAPSHOTPIECE']._serialized_end=2106
-  _globals['_RESTORED']._serialized_start=2108
-  _globals['_RESTORED']._serialized_end=2136
-  _globals['_CLIENT']._serialized_start=2139
-  _globals['_CLIENT']._serialized_end=3122
+  _globals['_JOBSTATUS']._serialized_end=945
+  _globals['_FAILEDTASK']._serialized_start=947
+  _globals['_FAILEDTASK']._serialized_end=1058
+  _globals['_STAGEPROGRESS']._serialized_start=1061
+  _globals['_STAGEPROGRESS']._serialized_end=1225
+  _globals['_FOLLOWREQUEST']._serialized_start=1227
+  _globals['_FOLLOWREQUEST']._serialized_end=1290
+  _globals['_LOGLINES']._serialized_start=1292
+  _globals['_LOGLINES']._serialized_end=1348
+  _globals['_PART']._serialized_start=1351
+  _globals['_PART']._serialized_end=1501
+  _globals['_OUTPUT']._serialized_start=1503
+  _globals['_OUTPUT']._serialized_end=1587
+  _globals['_CANCELREQUEST']._serialized_start=1589
+  _globals['_CANCELREQUEST']._serialized_end=1657
+  _globals['_CANCELREPLY']._serialized_start=1659
+  _globals['_CANCELREPLY']._serialized_end=1693
+  _globals['_FETCHREQUEST']._serialized_start=1696
+  _globals['_FETCHREQUEST']._serialized_end=1855
+  _globals['_FETCHREQUEST_FORMAT']._serialized_start=1826
+  _globals['_FETCHREQUEST_FORMAT']._serialized_end=1855
+  _globals['_ROWS']._serialized_start=1857
+  _globals['_ROWS']._serialized_end=1923
+  _globals['_JOBIDS']._serialized_start=1925
+  _globals['_JOBIDS']._serialized_end=1950
+  _globals['_JOBREPORT']._serialized_start=1952
+  _globals['_JOBREPORT']._serialized_end=1977
+  _globals['_JOBLIST']._serialized_start=1979
+  _globals['_JOBLIST']._serialized_end=2029
+  _globals['_EXECUTORLIST']._serialized_start=2031
+  _globals['_EXECUTORLIST']._serialized_end=2096
+  _globals['_EXECUTORSTATUS']._serialized_start=2099
+  _globals['_EXECUTORSTATUS']._serialized_end=2297
+  _globals['_TABLEPIECE']._serialized_start=2299
+  _globals['_TABLEPIECE']._serialized_end=2357
+  _globals['_SNAPSHOTPIECE']._serialized_start=2359
+  _globals['_SNAPSHOTPIECE']._serialized_end=2465
+  _globals['_RESTORED']._serialized_start=2467
+  _globals['_RESTORED']._serialized_end=2495
+  _globals['_CLIENT']._serialized_start=2498
+  _globals['_CLIENT']._serialized_end=3550
 # @@protoc_insertion_point(module_scope)

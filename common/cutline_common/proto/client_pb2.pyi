@@ -239,6 +239,7 @@ class JobStatus(_message.Message):
     STAGES_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    FAILED_TASK_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     sql: _builtins.str
     state: _builtins.str
@@ -252,6 +253,10 @@ class JobStatus(_message.Message):
     def stages(self) -> _containers.RepeatedCompositeFieldContainer[Global___StageProgress]: ...
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def failed_task(self) -> Global___FailedTask:
+        """Set if a task's failure ended the job."""
+
     def __init__(
         self,
         *,
@@ -264,14 +269,51 @@ class JobStatus(_message.Message):
         stages: _abc.Iterable[Global___StageProgress] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         error: _builtins.str = ...,
+        failed_task: Global___FailedTask | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failed_task", b"failed_task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "id", b"id", "rows", b"rows", "seconds", b"seconds", "sql", b"sql", "stages", b"stages", "state", b"state", "submitted_at", b"submitted_at", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "failed_task", b"failed_task", "id", b"id", "rows", b"rows", "seconds", b"seconds", "sql", b"sql", "stages", b"stages", "state", b"state", "submitted_at", b"submitted_at", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___JobStatus: _TypeAlias = JobStatus  # noqa: Y015
+
+@_typing.final
+class FailedTask(_message.Message):
+    """The task and the attempt count from 0."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STAGE_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    TASK_COUNT_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    EXECUTOR_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    stage: _builtins.int
+    task: _builtins.int
+    task_count: _builtins.int
+    attempt: _builtins.int
+    executor: _builtins.str
+    error: _builtins.str
+    def __init__(
+        self,
+        *,
+        stage: _builtins.int = ...,
+        task: _builtins.int = ...,
+        task_count: _builtins.int = ...,
+        attempt: _builtins.int = ...,
+        executor: _builtins.str = ...,
+        error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "error", b"error", "executor", b"executor", "stage", b"stage", "task", b"task", "task_count", b"task_count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FailedTask: _TypeAlias = FailedTask  # noqa: Y015
 
 @_typing.final
 class StageProgress(_message.Message):
@@ -282,11 +324,18 @@ class StageProgress(_message.Message):
     RUNNING_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
+    RUNNING_DONE_FIELD_NUMBER: _builtins.int
+    RUNNING_ROWS_IN_FIELD_NUMBER: _builtins.int
+    RUNNING_ROWS_OUT_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     tasks: _builtins.int
     running: _builtins.int
     finished: _builtins.int
     rows: _builtins.int
+    running_done: _builtins.float
+    """Of its running tasks: the sum of the shares that they have done, and the rows that they have read and made."""
+    running_rows_in: _builtins.int
+    running_rows_out: _builtins.int
     def __init__(
         self,
         *,
@@ -295,14 +344,74 @@ class StageProgress(_message.Message):
         running: _builtins.int = ...,
         finished: _builtins.int = ...,
         rows: _builtins.int = ...,
+        running_done: _builtins.float = ...,
+        running_rows_in: _builtins.int = ...,
+        running_rows_out: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "id", b"id", "rows", b"rows", "running", b"running", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "id", b"id", "rows", b"rows", "running", b"running", "running_done", b"running_done", "running_rows_in", b"running_rows_in", "running_rows_out", b"running_rows_out", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StageProgress: _TypeAlias = StageProgress  # noqa: Y015
+
+@_typing.final
+class FollowRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    FEED_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    job_id: _builtins.str
+    """Empty: every job."""
+    feed: _builtins.str
+    """To resume: those of the last LogLines."""
+    position: _builtins.int
+    def __init__(
+        self,
+        *,
+        job_id: _builtins.str = ...,
+        feed: _builtins.str = ...,
+        position: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["feed", b"feed", "job_id", b"job_id", "position", b"position"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FollowRequest: _TypeAlias = FollowRequest  # noqa: Y015
+
+@_typing.final
+class LogLines(_message.Message):
+    """A caller that falls too far behind gets a line with the event `lines_missed` in place of the oldest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FEED_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    JSON_FIELD_NUMBER: _builtins.int
+    feed: _builtins.str
+    position: _builtins.int
+    @_builtins.property
+    def json(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """An object for each line, as in the JSON log."""
+
+    def __init__(
+        self,
+        *,
+        feed: _builtins.str = ...,
+        position: _builtins.int = ...,
+        json: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["feed", b"feed", "json", b"json", "position", b"position"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LogLines: _TypeAlias = LogLines  # noqa: Y015
 
 @_typing.final
 class Part(_message.Message):

@@ -74,6 +74,11 @@ class ClientStub(object):
                 request_serializer=cutline__common_dot_proto_dot_client__pb2.Nothing.SerializeToString,
                 response_deserializer=cutline__common_dot_proto_dot_client__pb2.JobList.FromString,
                 _registered_method=True)
+        self.Follow = channel.unary_stream(
+                '/cutline.client.Client/Follow',
+                request_serializer=cutline__common_dot_proto_dot_client__pb2.FollowRequest.SerializeToString,
+                response_deserializer=cutline__common_dot_proto_dot_client__pb2.LogLines.FromString,
+                _registered_method=True)
         self.Executors = channel.unary_unary(
                 '/cutline.client.Client/Executors',
                 request_serializer=cutline__common_dot_proto_dot_client__pb2.Nothing.SerializeToString,
@@ -168,6 +173,13 @@ class ClientServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Follow(self, request, context):
+        """The log's lines about jobs, as they are written. For one job it starts at that job's first line and ends with it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Executors(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -258,6 +270,11 @@ def add_ClientServicer_to_server(servicer, server):
                     servicer.Jobs,
                     request_deserializer=cutline__common_dot_proto_dot_client__pb2.Nothing.FromString,
                     response_serializer=cutline__common_dot_proto_dot_client__pb2.JobList.SerializeToString,
+            ),
+            'Follow': grpc.unary_stream_rpc_method_handler(
+                    servicer.Follow,
+                    request_deserializer=cutline__common_dot_proto_dot_client__pb2.FollowRequest.FromString,
+                    response_serializer=cutline__common_dot_proto_dot_client__pb2.LogLines.SerializeToString,
             ),
             'Executors': grpc.unary_unary_rpc_method_handler(
                     servicer.Executors,
@@ -511,6 +528,33 @@ class Client(object):
             '/cutline.client.Client/Jobs',
             cutline__common_dot_proto_dot_client__pb2.Nothing.SerializeToString,
             cutline__common_dot_proto_dot_client__pb2.JobList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Follow(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/cutline.client.Client/Follow',
+            cutline__common_dot_proto_dot_client__pb2.FollowRequest.SerializeToString,
+            cutline__common_dot_proto_dot_client__pb2.LogLines.FromString,
             options,
             channel_credentials,
             insecure,

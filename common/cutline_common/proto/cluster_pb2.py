@@ -24,15 +24,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"cutline_common/proto/cluster.proto\x12\x0f\x63utline.cluster\"\x86\x03\n\x0c\x46romExecutor\x12-\n\x08register\x18\x01 \x01(\x0b\x32\x19.cutline.cluster.RegisterH\x00\x12\'\n\x05ready\x18\x02 \x01(\x0b\x32\x16.cutline.cluster.ReadyH\x00\x12/\n\theartbeat\x18\x03 \x01(\x0b\x32\x1a.cutline.cluster.HeartbeatH\x00\x12\x31\n\x08\x66inished\x18\x04 \x01(\x0b\x32\x1d.cutline.cluster.TaskFinishedH\x00\x12-\n\x06\x66\x61iled\x18\x05 \x01(\x0b\x32\x1b.cutline.cluster.TaskFailedH\x00\x12+\n\x08returned\x18\x06 \x01(\x0b\x32\x17.cutline.cluster.TaskIdH\x00\x12-\n\x08\x64raining\x18\x07 \x01(\x0b\x32\x19.cutline.cluster.DrainingH\x00\x12\'\n\x05\x63hunk\x18\x0f \x01(\x0b\x32\x16.cutline.cluster.ChunkH\x00\x42\x06\n\x04\x62ody\"\xa5\x03\n\rFromScheduler\x12+\n\x07welcome\x18\x01 \x01(\x0b\x32\x18.cutline.cluster.WelcomeH\x00\x12)\n\x06launch\x18\x02 \x01(\x0b\x32\x17.cutline.cluster.LaunchH\x00\x12(\n\x05\x61\x62ort\x18\x03 \x01(\x0b\x32\x17.cutline.cluster.TaskIdH\x00\x12)\n\x06recall\x18\x04 \x01(\x0b\x32\x17.cutline.cluster.TaskIdH\x00\x12(\n\x04\x64rop\x18\x05 \x01(\x0b\x32\x18.cutline.cluster.DropJobH\x00\x12+\n\x07\x64ismiss\x18\x06 \x01(\x0b\x32\x18.cutline.cluster.DismissH\x00\x12-\n\x08\x61\x64mitted\x18\x07 \x01(\x0b\x32\x19.cutline.cluster.AdmittedH\x00\x12\x30\n\ndrop_stage\x18\x08 \x01(\x0b\x32\x1a.cutline.cluster.DropStageH\x00\x12\'\n\x05\x63hunk\x18\x0f \x01(\x0b\x32\x16.cutline.cluster.ChunkH\x00\x42\x06\n\x04\x62ody\"#\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04last\x18\x02 \x01(\x08\"\x85\x01\n\x08Register\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x16\n\x0e\x65ngine_version\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04host\x18\x04 \x01(\t\x12\x0c\n\x04port\x18\x05 \x01(\r\x12\r\n\x05slots\x18\x06 \x01(\r\x12\x0e\n\x06memory\x18\x07 \x01(\x04\"\x80\x01\n\x07Welcome\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x19\n\x11heartbeat_seconds\x18\x03 \x01(\x01\x12\x0c\n\x04\x64\x61ta\x18\x04 \x03(\t\x12\x14\n\x0cunrestricted\x18\x05 \x01(\x08\x12\x17\n\x0ftimeout_seconds\x18\x06 \x01(\x01\"\x19\n\x05Ready\x12\x10\n\x08problems\x18\x01 \x03(\t\"\n\n\x08\x41\x64mitted\"#\n\tHeartbeat\x12\x16\n\x0eresident_bytes\x18\x01 \x01(\x04\"\n\n\x08\x44raining\"\t\n\x07\x44ismiss\"C\n\x06TaskId\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05stage\x18\x02 \x01(\r\x12\x0c\n\x04task\x18\x03 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\"5\n\x0cStageContext\x12\x0e\n\x06packed\x18\x01 \x01(\x0c\x12\x15\n\runpacked_size\x18\x02 \x01(\x04\"k\n\x06Launch\x12#\n\x02id\x18\x01 \x01(\x0b\x32\x17.cutline.cluster.TaskId\x12\x0c\n\x04part\x18\x02 \x01(\x0c\x12.\n\x07\x63ontext\x18\x03 \x01(\x0b\x32\x1d.cutline.cluster.StageContext\">\n\x07\x44ropJob\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x17\n\nkeep_stage\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\r\n\x0b_keep_stage\"\'\n\tDropStage\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05stage\x18\x02 \x01(\r\"\x9d\x01\n\x0cTaskFinished\x12#\n\x02id\x18\x01 \x01(\x0b\x32\x17.cutline.cluster.TaskId\x12\x0e\n\x06report\x18\n \x01(\x0cJ\x04\x08\x02\x10\nR\x07writtenR\x07rows_inR\rrows_borrowedR\x08\x62ytes_inR\rbytes_spilledR\x07secondsR\x06phasesR\x07rejects\"\xa8\x01\n\nTaskFailed\x12#\n\x02id\x18\x01 \x01(\x0b\x32\x17.cutline.cluster.TaskId\x12(\n\x04kind\x18\x02 \x01(\x0e\x32\x1a.cutline.cluster.ErrorKind\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x12\n\nlost_stage\x18\x04 \x01(\r\x12&\n\x04lost\x18\x05 \x03(\x0b\x32\x18.cutline.cluster.Attempt\"(\n\x07\x41ttempt\x12\x0c\n\x04task\x18\x01 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r*_\n\tErrorKind\x12\x0c\n\x08INTERNAL\x10\x00\x12\x08\n\x04USER\x10\x01\x12\x0c\n\x08RESOURCE\x10\x02\x12\r\n\tTRANSIENT\x10\x03\x12\x0e\n\nLOST_INPUT\x10\x04\x12\r\n\tCANCELLED\x10\x05\x32T\n\x07\x43luster\x12I\n\x04Join\x12\x1d.cutline.cluster.FromExecutor\x1a\x1e.cutline.cluster.FromScheduler(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"cutline_common/proto/cluster.proto\x12\x0f\x63utline.cluster\"\x86\x03\n\x0c\x46romExecutor\x12-\n\x08register\x18\x01 \x01(\x0b\x32\x19.cutline.cluster.RegisterH\x00\x12\'\n\x05ready\x18\x02 \x01(\x0b\x32\x16.cutline.cluster.ReadyH\x00\x12/\n\theartbeat\x18\x03 \x01(\x0b\x32\x1a.cutline.cluster.HeartbeatH\x00\x12\x31\n\x08\x66inished\x18\x04 \x01(\x0b\x32\x1d.cutline.cluster.TaskFinishedH\x00\x12-\n\x06\x66\x61iled\x18\x05 \x01(\x0b\x32\x1b.cutline.cluster.TaskFailedH\x00\x12+\n\x08returned\x18\x06 \x01(\x0b\x32\x17.cutline.cluster.TaskIdH\x00\x12-\n\x08\x64raining\x18\x07 \x01(\x0b\x32\x19.cutline.cluster.DrainingH\x00\x12\'\n\x05\x63hunk\x18\x0f \x01(\x0b\x32\x16.cutline.cluster.ChunkH\x00\x42\x06\n\x04\x62ody\"\xa5\x03\n\rFromScheduler\x12+\n\x07welcome\x18\x01 \x01(\x0b\x32\x18.cutline.cluster.WelcomeH\x00\x12)\n\x06launch\x18\x02 \x01(\x0b\x32\x17.cutline.cluster.LaunchH\x00\x12(\n\x05\x61\x62ort\x18\x03 \x01(\x0b\x32\x17.cutline.cluster.TaskIdH\x00\x12)\n\x06recall\x18\x04 \x01(\x0b\x32\x17.cutline.cluster.TaskIdH\x00\x12(\n\x04\x64rop\x18\x05 \x01(\x0b\x32\x18.cutline.cluster.DropJobH\x00\x12+\n\x07\x64ismiss\x18\x06 \x01(\x0b\x32\x18.cutline.cluster.DismissH\x00\x12-\n\x08\x61\x64mitted\x18\x07 \x01(\x0b\x32\x19.cutline.cluster.AdmittedH\x00\x12\x30\n\ndrop_stage\x18\x08 \x01(\x0b\x32\x1a.cutline.cluster.DropStageH\x00\x12\'\n\x05\x63hunk\x18\x0f \x01(\x0b\x32\x16.cutline.cluster.ChunkH\x00\x42\x06\n\x04\x62ody\"#\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04last\x18\x02 \x01(\x08\"\x85\x01\n\x08Register\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12\x16\n\x0e\x65ngine_version\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04host\x18\x04 \x01(\t\x12\x0c\n\x04port\x18\x05 \x01(\r\x12\r\n\x05slots\x18\x06 \x01(\r\x12\x0e\n\x06memory\x18\x07 \x01(\x04\"\x80\x01\n\x07Welcome\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x19\n\x11heartbeat_seconds\x18\x03 \x01(\x01\x12\x0c\n\x04\x64\x61ta\x18\x04 \x03(\t\x12\x14\n\x0cunrestricted\x18\x05 \x01(\x08\x12\x17\n\x0ftimeout_seconds\x18\x06 \x01(\x01\"\x19\n\x05Ready\x12\x10\n\x08problems\x18\x01 \x03(\t\"\n\n\x08\x41\x64mitted\"Q\n\tHeartbeat\x12\x16\n\x0eresident_bytes\x18\x01 \x01(\x04\x12,\n\x05tasks\x18\x02 \x03(\x0b\x32\x1d.cutline.cluster.TaskProgress\"t\n\x0cTaskProgress\x12#\n\x02id\x18\x01 \x01(\x0b\x32\x17.cutline.cluster.TaskId\x12\x0f\n\x07rows_in\x18\x02 \x01(\x04\x12\x10\n\x08rows_out\x18\x03 \x01(\x04\x12\x12\n\x05share\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_share\"\n\n\x08\x44raining\"\t\n\x07\x44ismiss\"C\n\x06TaskId\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05stage\x18\x02 \x01(\r\x12\x0c\n\x04task\x18\x03 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\"5\n\x0cStageContext\x12\x0e\n\x06packed\x18\x01 \x01(\x0c\x12\x15\n\runpacked_size\x18\x02 \x01(\x04\"k\n\x06Launch\x12#\n\x02id\x18\x01 \x01(\x0b\x32\x17.cutline.cluster.TaskId\x12\x0c\n\x04part\x18\x02 \x01(\x0c\x12.\n\x07\x63ontext\x18\x03 \x01(\x0b\x32\x1d.cutline.cluster.StageContext\">\n\x07\x44ropJob\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x17\n\nkeep_stage\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\r\n\x0b_keep_stage\"\'\n\tDropStage\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\r\n\x05stage\x18\x02 \x01(\r\"\x9d\x01\n\x0cTaskFinished\x12#\n\x02id\x18\x01 \x01(\x0b\x32\x17.cutline.cluster.TaskId\x12\x0e\n\x06report\x18\n \x01(\x0cJ\x04\x08\x02\x10\nR\x07writtenR\x07rows_inR\rrows_borrowedR\x08\x62ytes_inR\rbytes_spilledR\x07secondsR\x06phasesR\x07rejects\"\xa8\x01\n\nTaskFailed\x12#\n\x02id\x18\x01 \x01(\x0b\x32\x17.cutline.cluster.TaskId\x12(\n\x04kind\x18\x02 \x01(\x0e\x32\x1a.cutline.cluster.ErrorKind\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x12\n\nlost_stage\x18\x04 \x01(\r\x12&\n\x04lost\x18\x05 \x03(\x0b\x32\x18.cutline.cluster.Attempt\"(\n\x07\x41ttempt\x12\x0c\n\x04task\x18\x01 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\r*_\n\tErrorKind\x12\x0c\n\x08INTERNAL\x10\x00\x12\x08\n\x04USER\x10\x01\x12\x0c\n\x08RESOURCE\x10\x02\x12\r\n\tTRANSIENT\x10\x03\x12\x0e\n\nLOST_INPUT\x10\x04\x12\r\n\tCANCELLED\x10\x05\x32T\n\x07\x43luster\x12I\n\x04Join\x12\x1d.cutline.cluster.FromExecutor\x1a\x1e.cutline.cluster.FromScheduler(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'cutline_common.proto.cluster_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ERRORKIND']._serialized_start=1986
-  _globals['_ERRORKIND']._serialized_end=2081
+  _globals['_ERRORKIND']._serialized_start=2150
+  _globals['_ERRORKIND']._serialized_end=2245
   _globals['_FROMEXECUTOR']._serialized_start=56
   _globals['_FROMEXECUTOR']._serialized_end=446
   _globals['_FROMSCHEDULER']._serialized_start=449
@@ -48,27 +48,29 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ADMITTED']._serialized_start=1203
   _globals['_ADMITTED']._serialized_end=1213
   _globals['_HEARTBEAT']._serialized_start=1215
-  _globals['_HEARTBEAT']._serialized_end=1250
-  _globals['_DRAINING']._serialized_start=1252
-  _globals['_DRAINING']._serialized_end=1262
-  _globals['_DISMISS']._serialized_start=1264
-  _globals['_DISMISS']._serialized_end=1273
-  _globals['_TASKID']._serialized_start=1275
-  _globals['_TASKID']._serialized_end=1342
-  _globals['_STAGECONTEXT']._serialized_start=1344
-  _globals['_STAGECONTEXT']._serialized_end=1397
-  _globals['_LAUNCH']._serialized_start=1399
-  _globals['_LAUNCH']._serialized_end=1506
-  _globals['_DROPJOB']._serialized_start=1508
-  _globals['_DROPJOB']._serialized_end=1570
-  _globals['_DROPSTAGE']._serialized_start=1572
-  _globals['_DROPSTAGE']._serialized_end=1611
-  _globals['_TASKFINISHED']._serialized_start=1614
-  _globals['_TASKFINISHED']._serialized_end=1771
-  _globals['_TASKFAILED']._serialized_start=1774
-  _globals['_TASKFAILED']._serialized_end=1942
-  _globals['_ATTEMPT']._serialized_start=1944
-  _globals['_ATTEMPT']._serialized_end=1984
-  _globals['_CLUSTER']._serialized_start=2083
-  _globals['_CLUSTER']._serialized_end=2167
+  _globals['_HEARTBEAT']._serialized_end=1296
+  _globals['_TASKPROGRESS']._serialized_start=1298
+  _globals['_TASKPROGRESS']._serialized_end=1414
+  _globals['_DRAINING']._serialized_start=1416
+  _globals['_DRAINING']._serialized_end=1426
+  _globals['_DISMISS']._serialized_start=1428
+  _globals['_DISMISS']._serialized_end=1437
+  _globals['_TASKID']._serialized_start=1439
+  _globals['_TASKID']._serialized_end=1506
+  _globals['_STAGECONTEXT']._serialized_start=1508
+  _globals['_STAGECONTEXT']._serialized_end=1561
+  _globals['_LAUNCH']._serialized_start=1563
+  _globals['_LAUNCH']._serialized_end=1670
+  _globals['_DROPJOB']._serialized_start=1672
+  _globals['_DROPJOB']._serialized_end=1734
+  _globals['_DROPSTAGE']._serialized_start=1736
+  _globals['_DROPSTAGE']._serialized_end=1775
+  _globals['_TASKFINISHED']._serialized_start=1778
+  _globals['_TASKFINISHED']._serialized_end=1935
+  _globals['_TASKFAILED']._serialized_start=1938
+  _globals['_TASKFAILED']._serialized_end=2106
+  _globals['_ATTEMPT']._serialized_start=2108
+  _globals['_ATTEMPT']._serialized_end=2148
+  _globals['_CLUSTER']._serialized_start=2247
+  _globals['_CLUSTER']._serialized_end=2331
 # @@protoc_insertion_point(module_scope)

@@ -8,10 +8,11 @@ import msgspec
 import pyarrow as pa
 
 from cutline_common.errors import ErrorKind, LostInput, QueryError
-from cutline_common.plan.reports import TaskReport
+from cutline_common.plan.reports import TaskProgress, TaskReport
 from cutline_common.plan.tasks import StageContext, TaskId, TaskSpec
 from cutline_common.proto import cluster_pb2 as pb
 
+SCHEDULER_STOPPING = "the scheduler is stopping"  # Why a stream ends, when nothing is wrong.
 CHUNK_BYTES = 1 << 20
 COMPRESS_BYTES = 1 << 14  # A wide stage's context is mostly the same addresses over and over.
 # An error may quote a whole row or query, and has to fit in a gRPC status on its way to the client.
@@ -85,6 +86,14 @@ def encode_report(id: TaskId, report: TaskReport) -> pb.TaskFinished:
 
 def decode_report(finished: pb.TaskFinished) -> TaskReport:
     return _report_decoder.decode(finished.report)
+
+
+def encode_progress(id: TaskId, progress: TaskProgress) -> pb.TaskProgress:
+    return pb.TaskProgress(id=encode_id(id), **msgspec.structs.asdict(progress))
+
+
+def decode_progress(progress: pb.TaskProgress) -> TaskProgress:
+    return TaskProgress(progress.rows_in, progress.rows_out, progress.share if progress.HasField("share") else None)
 
 
 def encode_failure(id: TaskId, error: QueryError) -> pb.TaskFailed:

@@ -22,6 +22,7 @@ from cutline_common.proto import cluster_pb2 as pb
 from cutline_common.rpc.addresses import split_address
 from cutline_common.rpc.auth import Access, ping_options
 from cutline_common.rpc.shuffle_client import ShuffleClient
+from cutline_common.rpc.wire import SCHEDULER_STOPPING
 from cutline_common.storage.scope import Storage, make_private
 from cutline_common.version import PROTOCOL_VERSION, engine_version
 from cutline_executor.options import ExecutorOptions
@@ -35,6 +36,7 @@ from cutline_executor.task.slot import Slot
 RECONNECT_SECONDS = 0.1
 RECHECK_SECONDS = 5.0  # Between looks at data that could not be seen.
 STOP_SECONDS = 3.0
+LEAVE_SECONDS = 1.0  # For the scheduler to hear that this executor is going.
 # Loading numba takes most of a second, and slows any task meanwhile. So it waits for a lull this long.
 WARM_AFTER_SECONDS = 2.0
 WARM_MODULES = (
@@ -108,6 +110,9 @@ class Executor:
             self._stream.send(pb.FromExecutor(draining=pb.Draining()))
             with suppress(queue.Empty):
                 news = self._news.get(timeout=self._options.drain_seconds)
+        if self._stream and self._pool:
+            self._stream.leave()
+            worker.join(LEAVE_SECONDS)
         if self._stream:
             self._stream.close()
         for thread in (worker, self._warmer):
@@ -155,7 +160,8 @@ class Executor:
                         f"The scheduler at {scheduler} refused this executor: {error.details()}"
                     ) from None
                 if absent_since is None and not self._leaving.is_set():
-                    log.warning("executor_unregistered", scheduler=scheduler, reason=error.details(), retrying=True)
+                    say = log.info if error.details() == SCHEDULER_STOPPING else log.warning
+                    say("executor_unregistered", scheduler=scheduler, reason=error.details(), retrying=True)
                 absent_since = absent_since or time.monotonic()
                 if patience and time.monotonic() - absent_since > patience:
                     raise CutlineError(f"Cannot reach the scheduler at {scheduler}: {error.details()}") from None

@@ -17,6 +17,8 @@ from cutline_common.rpc import wire
 from cutline_common.rpc.auth import Access
 from cutline_executor.service.task_pool import TaskPool
 
+PROGRESS_SECONDS = 0.5  # Heartbeats carry the tasks' progress, so they come this often while there are tasks.
+
 
 class SchedulerStream:
     """`welcome`, `ready` and `obey` raise grpc.RpcError when the stream is refused or breaks."""
@@ -24,11 +26,17 @@ class SchedulerStream:
     def __init__(self, channel: grpc.Channel, access: Access, hello: pb.Register) -> None:
         self._outbox: queue.SimpleQueue[pb.FromExecutor | None] = queue.SimpleQueue()
         self._heartbeat_seconds = 1.0
+        self._pool: TaskPool | None = None
         self.send(pb.FromExecutor(register=hello))
         self._call = ClusterStub(channel).Join(self._messages(), metadata=access.metadata)
 
     def send(self, message: pb.FromExecutor) -> None:
         self._outbox.put(message)
+
+    def leave(self) -> None:
+        """Say that the end of this stream is meant. The scheduler then ends the call."""
+        self.send(pb.FromExecutor(draining=pb.Draining()))
+        self._outbox.put(None)
 
     def close(self) -> None:
         self._outbox.put(None)
@@ -46,6 +54,7 @@ class SchedulerStream:
 
     def obey(self, pool: TaskPool) -> bool:
         """Pass on the scheduler's orders. Returns whether they ended with a dismissal."""
+        self._pool = pool
         assembler = wire.Assembler[pb.FromScheduler]()
         contexts: defaultdict[str, dict[int, StageContext]] = defaultdict(dict)
         for message in filter(None, map(assembler.add, self._call)):
@@ -71,14 +80,19 @@ class SchedulerStream:
 
     def _messages(self) -> Iterator[pb.FromExecutor]:
         """gRPC runs this on a thread of its own, so heartbeats go out however busy the slots are."""
-        process, due = psutil.Process(), None
+        process, due, beat = psutil.Process(), None, 0.0
         while True:
             try:
                 message = self._outbox.get(timeout=due and max(0, due - time.monotonic()))
             except queue.Empty:
-                message = pb.FromExecutor(heartbeat=pb.Heartbeat(resident_bytes=process.memory_info().rss))
+                tasks = self._pool.progress() if self._pool else []
+                if not tasks and time.monotonic() < beat:
+                    due = min(beat, time.monotonic() + PROGRESS_SECONDS)
+                    continue
+                message = pb.FromExecutor(heartbeat=pb.Heartbeat(resident_bytes=process.memory_info().rss, tasks=tasks))
             if message is None:
                 return
             if message.WhichOneof("body") in ("ready", "heartbeat"):
-                due = time.monotonic() + self._heartbeat_seconds
+                beat = time.monotonic() + self._heartbeat_seconds
+                due = min(beat, time.monotonic() + PROGRESS_SECONDS)
             yield from wire.chunked(message)

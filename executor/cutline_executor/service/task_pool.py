@@ -50,6 +50,11 @@ class TaskPool:
     def busy(self) -> bool:
         return bool(self._running or self._queue)
 
+    def progress(self) -> list[pb.TaskProgress]:
+        """Takes no lock, so that nothing can hold up a heartbeat."""
+        found = ((id, running.slot.progress()) for id, running in self._running.copy().items())
+        return [wire.encode_progress(id, progress) for id, progress in found if progress]
+
     def launch(self, task: Task) -> None:
         with self._changed:
             self._queue[task.id] = task

@@ -10,7 +10,8 @@ import duckdb
 import pyarrow as pa
 
 from cutline_common.config.settings import MIB
-from cutline_common.plan.reports import TaskReport, Written
+from cutline_common.plan.reports import TaskProgress, TaskReport, Written
+from cutline_common.plan.scans import Split
 from cutline_common.plan.stages import Shuffle
 from cutline_common.plan.tasks import Task
 from cutline_common.readers.database import open_database
@@ -34,6 +35,7 @@ OVERHEAD = 16 * MIB
 MOST_OVERHEAD_SHARE = 0.2
 # DuckDB takes a shuffled input for a single row, so a fragment that has one keeps the scheduler's join order.
 JOIN_OPTIMIZERS = "join_order,build_side_probe_side"
+MEASURED_BYTES = MIB  # Asking DuckDB to measure progress would show in the time of a task with smaller files.
 
 
 class Slot:
@@ -48,6 +50,7 @@ class Slot:
         self._allocators = Allocators(memory)
         self._open()
         self._busy: tuple[duckdb.DuckDBPyConnection, ...] = ()
+        self._measured: tuple[TaskContext, duckdb.DuckDBPyConnection] | None = None
 
     def run(self, task: Task, cancelled: threading.Event) -> TaskReport:
         started = time.perf_counter()
@@ -58,6 +61,7 @@ class Slot:
                 self._busy = (connection, aside)
                 memory = int(self._memory * (1 - DUCKDB_SHARE) - min(OVERHEAD, self._memory * MOST_OVERHEAD_SHARE))
                 context = TaskContext(task, aside, memory, cancelled, self._temp_dir, self._storage)
+                self._measure(context, connection)
                 written = self._work(context, connection, held)
             context.check_cancelled()
         except Exception as error:
@@ -65,7 +69,7 @@ class Slot:
                 self._open()  # DuckDB refuses to go on with that instance.
             raise query_error(error, self._temp_dir) from error
         finally:
-            self._busy = ()
+            self._busy, self._measured = (), None
             self._allocators.release()
         return TaskReport(
             written,
@@ -84,8 +88,33 @@ class Slot:
             with suppress(duckdb.ConnectionException):  # The task ended meanwhile.
                 connection.interrupt()
 
+    def progress(self) -> TaskProgress | None:
+        """Of the running task. Any thread may ask, and never waits."""
+        if not (measured := self._measured):
+            return None
+        context, connection = measured
+        try:
+            percent = connection.query_progress()
+        except duckdb.ConnectionException:  # The task ended meanwhile.
+            return None
+        share = min(1.0, percent / 100) if percent > 0 else None
+        rows_in = context.rows_in
+        if share:  # A scan counts its rows only when it ends.
+            rows_in += share * sum(split.rows for split in _splits(context))
+        return TaskProgress(int(rows_in), context.rows_out, share)
+
     def close(self) -> None:
         self._database.close()
+
+    def _measure(self, context: TaskContext, connection: duckdb.DuckDBPyConnection) -> None:
+        """DuckDB knows how much of a file it has read, but not of a shuffled input."""
+        if splits := _splits(context):
+            worthwhile = sum(part.file.size for split in splits for part in split.parts) > MEASURED_BYTES
+        else:
+            worthwhile = not any(isinstance(each.source, Shuffle) for each in context.task.context.stage.inputs)
+        if worthwhile:
+            connection.execute("SET enable_progress_bar_print = false; SET enable_progress_bar = true")
+        self._measured = context, connection
 
     def _work(self, context: TaskContext, connection: duckdb.DuckDBPyConnection, held: ExitStack) -> Written:
         stage = context.task.context.stage
@@ -112,6 +141,7 @@ class Slot:
         return write_groups(segments(schema, context, self._store, self._client), schema, context, self._store)
 
     def _write(self, batches: Iterator[pa.RecordBatch], schema: pa.Schema, context: TaskContext) -> Written:
+        batches = _counted(batches, context)
         if write := context.task.context.stage.write:
             staged = write_files(write, batches, schema, context)
             batches, schema = iter([staged]), staged.schema
@@ -133,3 +163,15 @@ class Slot:
         config = self._allocators.duckdb_config()
         self._database = open_database(self._storage, threads=1, memory=memory, temp_dir=self._temp_dir, config=config)
         self._settings: dict[str, str] = {}
+
+
+def _splits(context: TaskContext) -> list[Split]:
+    return [each for each in context.task.spec.partitions.values() if isinstance(each, Split)]
+
+
+def _counted(batches: Iterator[pa.RecordBatch], context: TaskContext) -> Iterator[pa.RecordBatch]:
+    def count(batch: pa.RecordBatch) -> pa.RecordBatch:
+        context.rows_out += batch.num_rows
+        return batch
+
+    return map(count, batches)  # A generator would hold each batch until the next is made.

@@ -46,6 +46,22 @@ class StageStatus:
     running: int
     finished: int
     rows: int
+    # Of its running tasks: the sum of the shares that they have done, and the rows that they have read and made.
+    running_done: float = 0.0
+    running_rows_in: int = 0
+    running_rows_out: int = 0
+
+
+@dataclass(frozen=True)
+class FailedTask:
+    """The attempt whose failure ended a job."""
+
+    stage: int
+    task: int
+    task_count: int
+    attempt: int
+    executor: str
+    error: str
 
 
 @dataclass(frozen=True)
@@ -65,6 +81,7 @@ class JobStatus:
     error_kind: ErrorKind | None = None
     by_stage: tuple[StageStatus, ...] = ()  # While it runs.
     committed: bool = False  # A write that took effect.
+    failed_task: FailedTask | None = None
     owner: str = ""  # The connection that submitted it, if that had the read-only token.
 
 

@@ -29,6 +29,7 @@ from cutline_scheduler.planner.distribute.sizing import GUESSED_COLUMN_BYTES
 from cutline_scheduler.planner.distribute.waiting import Pending
 from cutline_scheduler.planner.emit import explain
 from cutline_scheduler.planner.emit.stages import Setup, StageBuilder
+from cutline_scheduler.planner.emit.titles import stage_title
 from cutline_scheduler.planner.logical.names import Names
 from cutline_scheduler.planner.logical.nodes import Graph, is_deterministic, rename
 from cutline_scheduler.planner.physical.exchange_types import moves_variant
@@ -168,7 +169,12 @@ class Query:
         planning.step()
         outline, trees = partial(explain.describe_stage, distributor.builder), distributor.builder.trees
         stages = (
-            replace(each, outline=partial(outline, each.stage.id), enough_rows=enough_rows(trees[each.stage.id]))
+            replace(
+                each,
+                title=stage_title(each.stage, trees[each.stage.id]),
+                outline=partial(outline, each.stage.id),
+                enough_rows=enough_rows(trees[each.stage.id]),
+            )
             for each in distributor.builder.stages[known:]
         )
         return Step(tuple(stages), frozenset(distributor.awaits))

@@ -4,9 +4,9 @@ import asyncio
 import math
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -24,8 +24,10 @@ from cutline_scheduler.catalog.catalog import Catalog
 from cutline_scheduler.catalog.names import Schema
 from cutline_scheduler.catalog.session_state import SessionSnapshot, SessionState
 from cutline_scheduler.jobs.coordinator import Coordinator
+from cutline_scheduler.jobs.machine.commands import Log
 from cutline_scheduler.jobs.requests import JobRequest, JobState
 from cutline_scheduler.session import replay
+from cutline_scheduler.session.redaction import redact
 from cutline_scheduler.sources import rejected_rows
 from cutline_scheduler.state_store import StateStore
 from cutline_scheduler.statements import dispatch, inspection, many, transactions
@@ -83,6 +85,7 @@ class Session:
         self._stopping = False
         self._deadline = math.inf
         self._awaited: str | None = None  # The job that the planning thread waits for.
+        self._planning = ""  # The statement of a script that it has reached.
         self._followed = 0
         self._rejecting_jobs: set[str] = set()
         self._transaction_jobs: list[str] = []  # Those that may still fail, and so abort it.
@@ -145,7 +148,8 @@ class Session:
             return None
 
         try:
-            rows = await self._off_loop(plan)
+            with self._logging_failure(sql, parameters):
+                rows = await self._off_loop(plan)
         except BaseException:
             await _give_up(*planned)
             raise
@@ -160,7 +164,8 @@ class Session:
         return Outcome(job, None, tuple(notices))
 
     async def prepare(self, sql: str) -> Signature:
-        return await self._off_loop(lambda: inspection.prepare(self._statement(sql, None, [])))
+        with self._logging_failure(sql, None):
+            return await self._off_loop(lambda: inspection.prepare(self._statement(sql, None, [])))
 
     async def parameter_types(self, sql: str) -> dict[str, pa.DataType]:
         return await self._off_loop(lambda: parameter_types(self._statement(sql, None, [])))
@@ -222,6 +227,17 @@ class Session:
         self._transaction_jobs = [status.id for status in statuses if status.state is JobState.RUNNING]
         return any(status.state is JobState.FAILED for status in statuses)
 
+    @contextmanager
+    def _logging_failure(self, sql: str, parameters: Parameters) -> Iterator[None]:
+        try:
+            yield
+        except QueryError as error:
+            if error.kind is not ErrorKind.CANCELLED and not isinstance(error, UnknownSession):
+                shown, message = redact(self._planning or sql, str(error), has_parameters=bool(parameters))
+                fields = {"sql": shown, "kind": error.kind.value, "error": message}
+                self._coordinator.driver.log(Log("info", "statement_failed", fields))
+            raise
+
     async def _off_loop(self, call: Callable[[], T]) -> T:
         def guarded() -> T:
             forget_listings()  # What this thread saw for its last caller.
@@ -231,7 +247,7 @@ class Session:
         async with self._turn:
             if self.ended.is_set():
                 raise UnknownSession
-            self._stopping, self._deadline = False, math.inf
+            self._stopping, self._deadline, self._planning = False, math.inf, ""
             running = self._loop.run_in_executor(self._threads, guarded)
             try:
                 while not running.done() and not self._stopping and time.monotonic() < self._deadline:
@@ -291,6 +307,7 @@ class Session:
                 if self._stopping:
                     raise _cancelled()
                 self._deadline = time.monotonic() + (self._state.settings.timeout_seconds or math.inf)
+                self._planning = sql
                 statement = self._statement(sql, parameters, notices)
                 transactions.admit(self._state, sql)
                 answer = many.run(statement, sets) if sets and number == len(pieces) else dispatch.run(statement)

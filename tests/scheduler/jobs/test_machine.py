@@ -142,7 +142,7 @@ def test_a_transient_error_is_retried_elsewhere_after_a_pause_and_not_for_ever()
         assert not script.out
         script.wait(1)
     assert places[0] != places[1]
-    assert str(script.error()) == "Task 0 of stage 0 failed 3 times. The last error: a hiccup"
+    assert str(script.error()) == "Task 1 of stage 0 failed 3 times. The last error: a hiccup"
 
 
 def test_a_lost_input_reruns_only_its_producer():

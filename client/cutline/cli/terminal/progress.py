@@ -57,8 +57,12 @@ class StageBars:
         stages = sorted(progress.stages, key=lambda stage: (stage.running > 0, stage.finished > 0, stage.id))
         grid = Table.grid(padding=(0, 2))
         for stage in sorted(stages[-_MOST_BARS:], key=lambda stage: stage.id):
-            bar = ProgressBar(max(1, stage.tasks), stage.finished, width=24)
+            bar = ProgressBar(max(1, stage.tasks), stage.finished + stage.running_done, width=24)
             tasks = f"{stage.finished}/{stage.tasks} tasks" if stage.tasks else "waiting"
             running = f"{stage.running} running" if stage.running else ""
-            grid.add_row(f"stage {stage.id}", bar, tasks, f"{stage.rows:,} rows", running)
+            if stage.running_done:
+                running += f", {stage.running_done / max(1, stage.running):.0%} done"
+            elif stage.running_rows_in:
+                running += f", {stage.running_rows_in:,} rows read"
+            grid.add_row(f"stage {stage.id}", bar, tasks, f"{stage.rows + stage.running_rows_out:,} rows", running)
         return Group(f"Job {progress.job_id}, {seconds:.1f} s. Ctrl-C cancels.", grid)

@@ -142,6 +142,12 @@ class ClientService:
         return pb.JobList(jobs=map(_status, self._coordinator.jobs()))
 
     @_call
+    async def Follow(self, request: pb.FollowRequest, context: Context) -> None:
+        status = functools.partial(self._coordinator.status, request.job_id) if request.job_id else None
+        async for page in self._coordinator.driver.feed.follow(request.feed, request.position, status):
+            await context.write(pb.LogLines(feed=page.feed, position=page.position, json=page.lines))
+
+    @_call
     async def Executors(self, _request: pb.Nothing, _: Context) -> pb.ExecutorList:
         names = pb.ExecutorStatus.DESCRIPTOR.fields_by_name
         found = ({name: getattr(executor, name) for name in names} for executor in self._coordinator.executors())
@@ -303,6 +309,7 @@ def _status(status: JobStatus) -> pb.JobStatus:
         stages=(pb.StageProgress(**asdict(stage)) for stage in status.by_stage),
         warnings=status.warnings,
         error=statuses.detail(status.error or ""),
+        failed_task=pb.FailedTask(**asdict(status.failed_task)) if status.failed_task else None,
     )
 
 

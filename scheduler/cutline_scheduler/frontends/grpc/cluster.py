@@ -16,6 +16,7 @@ from cutline_common.storage.scope import Storage
 from cutline_common.version import PROTOCOL_VERSION, engine_version
 from cutline_scheduler.jobs.coordinator import Coordinator
 from cutline_scheduler.jobs.machine import events
+from cutline_scheduler.jobs.machine.commands import Log
 from cutline_scheduler.jobs.runtime.outbox import Outbox
 
 HEARTBEATS_PER_TIMEOUT = 5
@@ -79,7 +80,8 @@ class ClusterService(cluster_pb2_grpc.ClusterServicer):
         if any(each.address == address for each in self._driver.machine.pool.executors.values()):
             # It tries again, so it gets in when its former self has been dropped.
             await context.abort(grpc.StatusCode.ALREADY_EXISTS, f"Another executor is registered at {address}")
-        log.info("executor_registered", executor=name, address=address, slots=hello.slots, memory=hello.memory)
+        about = {"executor": name, "address": address, "slots": hello.slots, "memory": hello.memory}
+        self._driver.log(Log("info", "executor_registered", about))
         _log_problems(name, problems)
         if hello.host in LOOPBACK_HOSTS and not ipaddress.ip_address(seen_host).is_loopback:
             advice = "Other machines cannot fetch from it. Give it --listen 0.0.0.0:PORT"
@@ -133,7 +135,8 @@ def _event(executor: int, message: pb.FromExecutor) -> events.ExecutorEvent:
             return events.ProblemsChanged(executor, tuple(message.ready.problems))
         case "draining":
             return events.Draining(executor)
-    return events.Heard(executor, message.heartbeat.resident_bytes)
+    progress = tuple((wire.decode_id(each.id), wire.decode_progress(each)) for each in message.heartbeat.tasks)
+    return events.Heard(executor, message.heartbeat.resident_bytes, progress)
 
 
 def _log_problems(name: str, problems: tuple[str, ...]) -> None:

@@ -88,6 +88,7 @@ class _Api:
                 "attempt": id.attempt,
                 "executor": executor.name,
                 "started_at": epoch + attempt.started,
+                "progress": attempt.progress,
             }
             for executor in self._coordinator.driver.machine.pool.executors.values()
             for id, attempt in executor.attempts.items()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from cutline_common.config.settings import Settings
 from cutline_common.errors import QueryError
-from cutline_common.plan.reports import TaskReport
+from cutline_common.plan.reports import TaskProgress, TaskReport
 from cutline_common.plan.tasks import TaskId, TaskSpec
 from cutline_scheduler.jobs.machine.records import JobRecord
 from cutline_scheduler.plans import Step
@@ -33,6 +33,7 @@ class Joined:
 class Heard:
     executor: int
     resident_bytes: int = 0
+    progress: tuple[tuple[TaskId, TaskProgress], ...] = ()
 
 
 @dataclass(frozen=True)

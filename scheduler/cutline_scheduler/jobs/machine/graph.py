@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from msgspec import structs
 
 from cutline_common.config.settings import Settings
-from cutline_common.plan.reports import Written
+from cutline_common.plan.reports import TaskProgress, Written
 from cutline_common.plan.stages import ReadMode, Shuffle
 from cutline_common.plan.tasks import ProducerPartition, TaskId, TaskSpec
+from cutline_scheduler.jobs.requests import FailedTask
 from cutline_scheduler.plans import PlannedStage, Step
 
 
@@ -23,10 +24,16 @@ class Attempt:
     version: int  # Of the context that it was given.
     launched: float
     started: float | None = None  # None while it is queued behind the executor's slots.
+    progress: TaskProgress | None = None
+    logged_seconds: float = 0.0  # How long it had run when its progress was last logged.
 
     @property
     def live(self) -> bool:
         return self in self.task.attempts
+
+    def failure(self, error: str) -> FailedTask:
+        id = self.id
+        return FailedTask(id.stage, id.task, self.task.stage.task_count, id.attempt, self.executor.name, error)
 
     def retire(self) -> None:
         """From now on nothing that this attempt reports counts. It holds its slot until it does report."""
@@ -79,7 +86,7 @@ class TaskState:
     speculated: bool = False
 
     def __str__(self) -> str:
-        return f"Task {self.index} of stage {self.stage.id}"
+        return f"Task {self.index + 1} of stage {self.stage.id}"
 
     def set_output(self, output: Output | None) -> None:
         self.stage.missing += (output is None) - (self.output is None)
@@ -134,6 +141,10 @@ class StageState:
     @property
     def complete(self) -> bool:
         return bool(self.tasks) and not self.missing
+
+    @property
+    def task_count(self) -> int:
+        return len(self.tasks) + len(self.skipped)
 
     def size(self, parts: tuple[TaskSpec, ...]) -> None:
         self.tasks = [TaskState(self, index, part) for index, part in enumerate(parts)]
@@ -228,6 +239,7 @@ class JobGraph:
     starved_since: float | None = None
     inline_bytes: int = 0
     result_version: int = 0  # Rises when a part of the result is replaced by other rows.
+    failed_task: FailedTask | None = None
 
     def extend(self, step: Step) -> None:
         for planned in step.stages:

@@ -115,7 +115,9 @@ class Placement:
 def task_log(level: str, event: str, attempt: Attempt, **more: object) -> Log:
     id = attempt.id
     where = {"job_id": id.job, "stage": id.stage, "task": id.task, "attempt": id.attempt}
-    return Log(level, event, where | {"executor": attempt.executor.name} | more)
+    stage = attempt.task.stage
+    about = {"title": stage.planned.title, "task_count": stage.task_count, "executor": attempt.executor.name}
+    return Log(level, event, where | about | more)
 
 
 def _brief(stage: StageState) -> bool:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from msgspec import structs
+
 from cutline_common.errors import ErrorKind, LostInput, QueryError
-from cutline_common.plan.reports import TaskReport
+from cutline_common.plan.reports import TaskProgress, TaskReport
 from cutline_scheduler.jobs.machine.commands import (
     Abort,
     Accept,
@@ -27,6 +29,8 @@ LONGEST_RETRY_SECONDS = 10.0
 HELD_RESULT_BYTES = 2 << 20
 # A smaller output stays until its job ends: it takes little room, and may save reading a large input again.
 DROPPED_BYTES = 32 << 20
+# A task's progress is logged when it has run for the first time, and then whenever its time doubles, up to the second.
+PROGRESS_LOG_SECONDS = (2.0, 30.0)
 
 # Each of these functions raises QueryError to fail the job.
 
@@ -67,6 +71,15 @@ def review(job: JobGraph, has_executors: bool) -> Iterator[Command]:
 def abort(attempt: Attempt) -> Abort:
     attempt.retire()
     return Abort(attempt.executor.id, attempt.id)
+
+
+def note(attempt: Attempt, progress: TaskProgress, now: float) -> Iterator[Command]:
+    attempt.progress = progress
+    least, most = PROGRESS_LOG_SECONDS
+    seconds = 0.0 if attempt.started is None else now - attempt.started
+    if attempt.live and seconds >= attempt.logged_seconds + min(max(least, attempt.logged_seconds), most):
+        attempt.logged_seconds = seconds
+        yield task_log("info", "task_progress", attempt, **structs.asdict(progress), seconds=round(seconds, 3))
 
 
 def accept(attempt: Attempt, report: TaskReport, now: float) -> Iterator[Command]:

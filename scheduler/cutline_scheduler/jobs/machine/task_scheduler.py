@@ -83,8 +83,11 @@ class TaskScheduler:
             case events.TaskFinished() | events.TaskFailed() | events.TaskReturned():
                 if attempt := executor.attempts.get(event.id):
                     self._on_attempt(attempt, event)
-            case events.Heard(_, resident_bytes):
+            case events.Heard(_, resident_bytes, tasks):
                 executor.resident_bytes = resident_bytes
+                for id, so_far in tasks:
+                    if attempt := executor.attempts.get(id):
+                        self._commands += progress.note(attempt, so_far, self._now)
             case events.ProblemsChanged(_, problems):
                 executor.problems = problems
                 self.pool.review()
@@ -118,6 +121,8 @@ class TaskScheduler:
                     self._review(job)
             case events.TaskFailed(_, _, error):
                 self._apply(job, progress.retry(attempt, error, self._options.task_attempts, self._now))
+                if job.id not in self.jobs:
+                    job.failed_task = attempt.failure(str(error))
                 self._review(job)
             case events.TaskReturned() if task.launched == attempt.id.attempt + 1:
                 task.launched -= 1  # It never ran, so its number is still free.
@@ -179,12 +184,14 @@ class TaskScheduler:
                 attempt.retire()
                 if attempt.started is not None and not (drained or blameless):
                     attempt.task.crashes += 1
-                    blamed.append(attempt.task)
+                    blamed.append(attempt)
         for job in [job for job in self.jobs.values() if executor in job.executors]:
             del job.executors[executor]
             self._forget_outputs(job, executor, silent)
-            for task in blamed:
+            for attempt in blamed:
+                task = attempt.task
                 if task.stage.job is job and task.crashes >= self._options.task_crashes:
+                    job.failed_task = job.failed_task or attempt.failure(f"Its executor was lost: {reason}")
                     problem = f"{task} was running on {task.crashes} executors when they were lost"
                     hint = f"It may be killing them, perhaps for want of memory. The last was {executor.name}"
                     self._end(job, QueryError(f"{problem}. {hint}", ErrorKind.RESOURCE))

@@ -9,8 +9,10 @@ from typing import Protocol
 import structlog
 
 from cutline_common.proto import cluster_pb2 as pb
+from cutline_common.rpc.wire import SCHEDULER_STOPPING
 from cutline_scheduler.jobs.machine import commands, events
 from cutline_scheduler.jobs.machine.machine import Machine
+from cutline_scheduler.jobs.runtime.feed import Feed
 from cutline_scheduler.jobs.runtime.outbox import Outbox
 from cutline_scheduler.options import SchedulerOptions
 
@@ -35,6 +37,7 @@ class Driver:
         self.outboxes: dict[int, Outbox] = {}
         self.executions: dict[str, RunHandler] = {}
         self.totals: Counter[str] = Counter()
+        self.feed = Feed()
         self._on_lifecycle = on_lifecycle
         self._closed = False
         self._loop = asyncio.get_running_loop()
@@ -71,7 +74,7 @@ class Driver:
         self._closed = True
         self._ticker.cancel()
         for outbox in self.outboxes.values():
-            outbox.close("the scheduler is stopping")
+            outbox.close(SCHEDULER_STOPPING)
         self.outboxes.clear()
         self._write_lines()
 
@@ -105,3 +108,4 @@ class Driver:
         for entry in lines:
             line = entry() if callable(entry) else entry
             getattr(log, line.level)(line.event, **line.fields)
+            self.feed.add(line)

@@ -1,6 +1,7 @@
 """One run of a plan: plans, sizes and records as the machine commands, and tells it what came of that."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -71,6 +72,11 @@ class Execution:
 
     def stages(self) -> tuple[StageStatus, ...]:
         running = [attempt.id.stage for attempt in self.job.attempts if attempt.started is not None]
+        # A task that has two attempts counts once.
+        heard = {(each.id.stage, each.id.task): each.progress for each in reversed(self.job.attempts) if each.progress}
+        so_far = defaultdict(list)
+        for (id, _), progress in heard.items():
+            so_far[id].append(progress)
         return tuple(
             StageStatus(
                 id,
@@ -78,6 +84,9 @@ class Execution:
                 running.count(id),
                 len(stage.tasks) - (stage.missing if stage.needed or not stage.ended else 0),
                 stage.rows,
+                sum(each.share or 0.0 for each in so_far[id]),
+                sum(each.rows_in for each in so_far[id]),
+                sum(each.rows_out for each in so_far[id]),
             )
             for id, stage in self.job.stages.items()
         )

@@ -98,7 +98,8 @@ class LiveJob:
 
     def failure(self, error: QueryError) -> JobStatus:
         state = JobState.CANCELLED if error.kind is ErrorKind.CANCELLED else JobState.FAILED
-        return replace(self.status(), state=state, error=str(error), error_kind=error.kind, tasks_running=0)
+        status = replace(self.status(), failed_task=self.execution.job.failed_task if self.execution else None)
+        return replace(status, state=state, error=str(error), error_kind=error.kind, tasks_running=0)
 
     def fail(self, error: QueryError) -> None:
         self._status = self.failure(error)
@@ -143,6 +144,7 @@ def report_of(status: JobStatus, stages: list[dict[str, Any]]) -> dict[str, Any]
         "seconds": status.seconds,
         "rows": status.rows,
         "error": status.error,
+        "failed_task": status.failed_task and vars(status.failed_task),
         "warnings": list(status.warnings),
         "stages": stages,
     }

@@ -17,6 +17,7 @@ from cutline_scheduler.jobs.requests import JobRequest, JobState, JobStatus
 from cutline_scheduler.jobs.runtime import delivery
 from cutline_scheduler.jobs.runtime.driver import Driver
 from cutline_scheduler.jobs.runtime.execution import Execution, as_query_error
+from cutline_scheduler.jobs.runtime.feed import finished_line
 from cutline_scheduler.jobs.runtime.history import History
 from cutline_scheduler.jobs.runtime.live_job import LiveJob
 
@@ -148,7 +149,7 @@ class JobRunner:
         counted = job.state is JobState.SUCCEEDED
         job.fail(error)
         if counted:
-            log.warning("result_lost", job_id=job.id, error=str(error))
+            self._driver.log(commands.Log("warning", "result_lost", {"job_id": job.id, "error": str(error)}))
         else:
             self._count_end(job)
 
@@ -156,9 +157,7 @@ class JobRunner:
         status = job.status()
         self._driver.totals[f"job_{status.state}"] += 1
         self.durations.observe(status.seconds)
-        fields = {"job_id": job.id, "state": status.state.value, "seconds": round(status.seconds, 6)}
-        outcome = {"error": status.error} if status.error else {"tasks": status.tasks, "rows": status.rows}
-        self._driver.log(commands.Log("info", "job_finished", fields | outcome))
+        self._driver.log(finished_line(status))
 
     def _cancel_timer(self, job_id: str) -> None:
         if timer := self._timers.pop(job_id, None):

@@ -133,7 +133,7 @@ class JobStats:
         try:
             sketch = entry.exchange.accept(id.task, written)
         except QueryError as error:
-            origin = f"It came from task {id.task} of stage {id.stage}, on {command.executor}"
+            origin = f"It came from task {id.task + 1} of stage {id.stage}, on {command.executor}"
             raise QueryError(f"{error} {origin}", error.kind) from None
         if entry.planned.enough_rows is not None:
             entry.written[id.task] = written
@@ -176,6 +176,7 @@ class JobStats:
         return [
             {
                 "id": id,
+                "title": entry.planned.title,
                 "inputs": planned_inputs(entry.planned),
                 "outline": entry.planned.outline(),
                 **entry.summary(),
@@ -189,7 +190,14 @@ class JobStats:
         ]
 
     def _task_line(self, stage: int, task: dict[str, Any], runs: tuple[Run, ...], sketch: SketchSummary | None) -> Log:
-        fields = {"job_id": self._job, "stage": stage, **task, "run_count": len(runs)}
+        entry = self._entries[stage]
+        fields: dict[str, Any] = {
+            "job_id": self._job,
+            "stage": stage,
+            "title": entry.planned.title,
+            "output": entry.output,
+        }
+        fields |= {"task_count": len(entry.specs), **task, "run_count": len(runs)}
         fields |= {"runs": _runs(runs[:LOGGED_RUNS]), "sketch": sketch and vars(sketch)}
         del fields["started_at"], fields["sketch_bytes"]
         return Log("info", "task_finished", fields)
@@ -200,7 +208,13 @@ class JobStats:
         for id in stages:
             if not (entry := self._entries[id]).logged:
                 entry.logged = True
-                fields = {"job_id": self._job, "stage": id, "tasks": entry.task_count, **entry.summary()}
+                fields: dict[str, Any] = {
+                    "job_id": self._job,
+                    "stage": id,
+                    "title": entry.planned.title,
+                    "tasks": entry.task_count,
+                }
+                fields |= entry.summary()
                 lines.append(Log("info", "stage_finished", fields))
         return lines
 

@@ -5,6 +5,7 @@ import { exchange } from "./exchange.js";
 import { findings } from "./findings.js";
 import { bytes, count, duration, exact, moment, most, plural, sum } from "./formats.js";
 import { graph } from "./graph.js";
+import { taskCards } from "./tasks.js";
 import { phases, timeline } from "./timeline.js";
 
 const LISTED_TASKS = 20;
@@ -51,6 +52,7 @@ function sections(job, stageId) {
   const exchanges = job.stages.filter((stage) => stage.output === "range" || stage.output === "hash");
   return [
     summary(job),
+    ...taskCards(job),
     html(
       "div",
       { class: job.stages.length > 3 ? "stack" : "pair" },

@@ -51,12 +51,13 @@ function bar(task, x, y, height, link) {
     "a",
     { href: link, class: `task ${colour(task.stage)}${task.running ? " unfinished" : ""}`, tabindex: -1 },
     tip(
-      `Stage ${task.stage}, task ${task.task}: ${duration(task.seconds)}${task.running ? " so far" : ""}`,
+      `Stage ${task.stage}, task ${task.task + 1}: ${duration(task.seconds)}${task.running ? " so far" : ""}`,
       !task.running && `${exact(task.rows_in)} rows in, ${exact(task.rows_out)} out`,
+      task.progress?.share && `${percent(task.progress.share)} done`,
       ...Object.entries(task.phases).map(([name, seconds]) => `${name}: ${duration(seconds)}`),
     ),
     svg("rect", { class: "solid", x: x(task.start), y, width, height, rx: 2 }),
-    width > 30 && height > 13 && label(x(task.start) + 5, y + height / 2 + 4, `${task.stage}.${task.task}`, "inside"),
+    width > 30 && height > 13 && label(x(task.start) + 5, y + height / 2 + 4, `${task.stage}.${task.task + 1}`, "inside"),
   );
 }
 
