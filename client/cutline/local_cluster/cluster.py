@@ -174,7 +174,9 @@ def _stop(nodes: list[NodeProcess], folder: Path, closing: threading.Event, owne
     if os.getpid() != owner:  # A fork of the owner is exiting.
         return
     closing.set()
-    # Killing an executor is quicker, but the log would call it lost.
+    for node in nodes:
+        if logged and node.role == "executor":  # Killing it is quicker, but the log would call it lost.
+            node.interrupt()
     for node in reversed(nodes):
         node.retire(_STOP_SECONDS if logged or node.role == "scheduler" else 0)
     shutil.rmtree(folder, ignore_errors=True)

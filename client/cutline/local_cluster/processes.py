@@ -82,7 +82,7 @@ class NodeProcess:
         with self._spawning:
             self._retired = True
         if seconds:
-            self.interrupt()
+            self.terminate()
             self.thaw()
             with suppress(subprocess.TimeoutExpired):
                 self.wait(seconds)

@@ -63,8 +63,16 @@ def _columns(event: Event, task: str, executor: str, rows: str, bytes_out: str, 
     return f"{cell(stage, WIDTH - _JOB_MARGIN - 1 - width(figures))} {figures}"
 
 
+def _rows(rows: int) -> str:
+    return f"{count(rows):>5} {'row ' if rows == 1 else 'rows'}"
+
+
+def _subject(kind: str, name: object) -> str:
+    return str(name) if str(name).startswith(kind) else f"{kind} {name}"
+
+
 def _task_finished(event: Event) -> Iterator[str]:
-    rows = f"{count(event['rows_in'])} -> {count(event['rows_out']):>5} rows"
+    rows = f"{count(event['rows_in'])} -> {_rows(event['rows_out'])}"
     yield _columns(
         event, _task_number(event), event["executor"], rows, size(event["bytes_out"]), duration(event["seconds"])
     )
@@ -91,7 +99,7 @@ def _key(key: Any, columns: int = _KEY_COLUMNS) -> str:
 
 
 def _task_progress(event: Event) -> Iterator[str]:
-    rows = f"{count(event['rows_in'])} -> {count(event['rows_out']):>5} rows"
+    rows = f"{count(event['rows_in'])} -> {_rows(event['rows_out'])}"
     done = "running" if event["share"] is None else f"at {event['share']:.0%}"
     yield _columns(event, _task_number(event), event["executor"], rows, done, duration(event["seconds"]))
 
@@ -102,11 +110,12 @@ def _task_failed(event: Event) -> Iterator[str]:
 
 
 def _stage_finished(event: Event) -> Iterator[str]:
-    output = "read in place" if event["in_place"] else f"{event['output']} output"
-    rows = f"{count(event['rows'])} rows"
+    output = "read in place" if event["in_place"] else event["output"]
+    rows = _rows(event["rows"])
     yield _columns(event, f"{plural(event['tasks'], 'task')} done", output, rows, size(event["bytes"]), "")
     if sizes := event["sizes"]:
-        shares = f"  {plural(len(sizes), 'partition')} of {count(min(sizes))} to {count(max(sizes))} rows"
+        extremes = " to ".join(dict.fromkeys([count(min(sizes)), count(max(sizes))]))
+        shares = f"  {plural(len(sizes), 'partition')} of {extremes} rows"
         cuts = ", ".join(map(_key, event["cuts"][:40])) if event["output"] == "range" else ""
         yield clip(f"{shares}, cut at {cuts}" if cuts else shares, WIDTH - _JOB_MARGIN)
     if event["tasks_skipped"]:
@@ -141,11 +150,12 @@ def _scheduler_listening(event: Event) -> Iterator[str]:
 
 
 def _executor_registered(event: Event) -> Iterator[str]:
-    name, means = event["executor"], f"{plural(event['slots'], 'slot')}, {size(event['memory'])}"
+    name = _subject("executor", event["executor"])
+    means = f"{plural(event['slots'], 'slot')}, {size(event['memory'])}"
     if "address" in event:
-        yield f"executor {name} registered at {event['address']}: {means}"
+        yield f"{name} registered at {event['address']}: {means}"
     else:
-        yield f"executor {name} ready: {means}"
+        yield f"{name} ready: {means}"
 
 
 def _other(event: Event) -> Iterator[str]:
@@ -158,7 +168,7 @@ def _other(event: Event) -> Iterator[str]:
             name: rest[name] for name in rest.keys() - {"stage", "task", "task_count", "attempt", "executor", "title"}
         }
     elif (subject := words.split()[0]) in rest:
-        words = words.replace(subject, f"{subject} {rest.pop(subject)}", 1)
+        words = words.replace(subject, _subject(subject, rest.pop(subject)), 1)
     causes = [str(rest.pop(name)) for name in ("text", "reason", "problem", "error", "advice") if name in rest]
     details = ", ".join(_field(name, value) for name, value in rest.items())
     yield ": ".join([f"{words} ({details})" if details else words, *causes])

@@ -100,8 +100,8 @@ class Slot:
         share = min(1.0, percent / 100) if percent > 0 else None
         rows_in = context.rows_in
         if share:  # A scan counts its rows only when it ends.
-            rows_in += share * sum(split.rows for split in _splits(context))
-        return TaskProgress(int(rows_in), context.rows_out, share)
+            rows_in += int(share * sum(split.rows for split in _splits(context)))
+        return TaskProgress(rows_in, context.rows_out, share)
 
     def close(self) -> None:
         self._database.close()

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from cutline_common.plan.stages import Stage
+from cutline_common.plan.stages import Plain, ReadMode, Stage
 from cutline_scheduler.planner.logical import nodes
 from cutline_scheduler.planner.physical.fragment import Read
+from cutline_scheduler.plans import FOR_THE_PLANNER
 
 _STEPS: dict[type, str] = {
     nodes.Aggregate: "aggregate",
@@ -28,6 +29,8 @@ def stage_title(stage: Stage, tree: nodes.Node) -> str:
     """Its steps in the order in which rows pass them, such as "scan trades, join, aggregate"."""
     if stage.merges:
         return "merge runs"
+    if stage.output == Plain(FOR_THE_PLANNER):
+        return "sample for the planner"
     steps = dict.fromkeys([*_steps(tree), *(["write"] if stage.write else [])])
     return ", ".join(steps) or "compute"
 
@@ -40,5 +43,7 @@ def _steps(node: nodes.Node) -> Iterator[str]:
     elif isinstance(node, Read) and node.operator:
         name = type(node.operator).__name__
         yield _OPERATORS.get(name) or re.sub("(?<=.)(?=[A-Z])", " ", name).lower()
+    elif isinstance(node, Read) and node.reading is ReadMode.RANGE:
+        yield "sort"
     elif step := _STEPS.get(type(node)):
         yield step

@@ -60,6 +60,24 @@ def attributes(page, selector, name):
     return page.evaluate(f"{found}.map((each) => each.getAttribute('{name}'))")
 
 
+def test_a_failed_job_shows_its_failed_task(page, db):
+    job = db.submit(f"SELECT error('{MARKUP}' || range) FROM range(1)")
+    with pytest.raises(cutline.QueryError):
+        job.result()
+    show(page, job.id)
+    page.wait_for(".failed-task")
+    assert page.texts(".failed-task dd")[1:] == ["1 of 1", "1", job.report()["failed_task"]["executor"]]
+
+
+def test_a_long_task_shows_its_progress(page, db):
+    job = db.submit(ENDLESS)
+    try:
+        show(page, job.id)
+        page.wait_for(".running-tasks .meter", "%")
+    finally:
+        job.cancel()
+
+
 def test_nothing_is_shown_without_the_token(browser, cluster):
     browser.open(cluster.web_url)
     browser.log_in("wrong")
