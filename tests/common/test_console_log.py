@@ -36,7 +36,8 @@ PIECES = [
 def test_a_task_has_a_line_and_its_sketch_another():
     first, second = render(TASK).splitlines()
     assert first[9:] == (
-        "10c505701214 stage 0 scan t                task 3 of 8     executor-1      1.25M ->  100k rows 2.40 MB   420 ms"
+        "10c505701214 stage 0 scan t                task 3 of 8     executor-1"
+        "      1.25M ->  100k rows 2.40 MB   420 ms"
     )
     assert second.strip() == "sketch of 100k keys from 0 to (999.123, NULL), 10 NULL, in 7.79 kB"
 

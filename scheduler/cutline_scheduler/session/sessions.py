@@ -148,7 +148,7 @@ class Session:
             return None
 
         try:
-            with self._logging_failure(sql, parameters):
+            with self._logging_failure(sql, has_parameters=bool(parameters) or sets is not None):
                 rows = await self._off_loop(plan)
         except BaseException:
             await _give_up(*planned)
@@ -164,7 +164,7 @@ class Session:
         return Outcome(job, None, tuple(notices))
 
     async def prepare(self, sql: str) -> Signature:
-        with self._logging_failure(sql, None):
+        with self._logging_failure(sql, has_parameters=False):
             return await self._off_loop(lambda: inspection.prepare(self._statement(sql, None, [])))
 
     async def parameter_types(self, sql: str) -> dict[str, pa.DataType]:
@@ -228,12 +228,12 @@ class Session:
         return any(status.state is JobState.FAILED for status in statuses)
 
     @contextmanager
-    def _logging_failure(self, sql: str, parameters: Parameters) -> Iterator[None]:
+    def _logging_failure(self, sql: str, *, has_parameters: bool) -> Iterator[None]:
         try:
             yield
         except QueryError as error:
             if error.kind is not ErrorKind.CANCELLED and not isinstance(error, UnknownSession):
-                shown, message = redact(self._planning or sql, str(error), has_parameters=bool(parameters))
+                shown, message = redact(self._planning or sql, str(error), has_parameters=has_parameters)
                 fields = {"sql": shown, "kind": error.kind.value, "error": message}
                 self._coordinator.driver.log(Log("info", "statement_failed", fields))
             raise
