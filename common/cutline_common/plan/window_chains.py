@@ -1,5 +1,6 @@
-"""What a task needs to compute windows over windows, when it holds whole partitions of them all."""
+"""What a task needs to compute windows over windows, or Python ones, when it holds whole partitions of them all."""
 
+from cutline_common.plan.functions import PythonFunction
 from cutline_common.plan.ordering import Ordering
 from cutline_common.plan.records import Column, Record
 from cutline_common.plan.windows import Windows
@@ -14,13 +15,31 @@ class ComputeStep(Record, frozen=True):
     keep: str | None = None  # The computed column that says which rows go on. It does not go on itself.
 
 
+class SortStep(Record, frozen=True):
+    keys: tuple[str, ...]
+    ordering: Ordering
+
+
 class WindowStep(Record, frozen=True):
+    """The rows are in the order of its keys."""
+
     windows: Windows
     keys: tuple[Column, ...]
     ordering: Ordering
-    sorts: bool  # False if the step before left the rows in this order.
     passed: tuple[Column, ...]
     made: tuple[Column, ...]
+
+
+class PythonStep(Record, frozen=True):
+    """Calls a function for each partition of the sorted rows, and adds its answers as the column `made`."""
+
+    function: PythonFunction
+    partition: tuple[str, ...]
+    arguments: tuple[Column, ...]  # One that has a type is cast to it first.
+    made: Column
+
+
+Step = ComputeStep | SortStep | WindowStep | PythonStep
 
 
 class WindowChain(Record, frozen=True):
@@ -28,4 +47,4 @@ class WindowChain(Record, frozen=True):
 
     # New columns that stand for string keys. Partitions need no order, and numbers are quicker to sort and compare.
     numbered: dict[str, str]
-    steps: tuple[ComputeStep | WindowStep, ...]
+    steps: tuple[Step, ...]

@@ -91,6 +91,11 @@ class SqlType:
         """The type in which it crosses an exchange: one that Arrow holds whole, and that casts back exactly."""
         return self.mapped(lambda part: VARCHAR if part.kind in _EXCHANGED_AS_TEXT else part)
 
+    @cached_property
+    def given_to_python(self) -> "SqlType":
+        """As a Python window function gets and returns it: text where Arrow has no type for it."""
+        return self.mapped(lambda part: VARCHAR if part.kind in _EXCHANGED_AS_TEXT - {"INTERVAL"} else part)
+
     def parts(self) -> Iterator["SqlType"]:
         """Itself, and every type inside it."""
         yield self

@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Iterator
-from itertools import pairwise
-from typing import NoReturn
+from itertools import accumulate, pairwise
+from typing import NoReturn, assert_never
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cutline_common.config.settings import MIB
-from cutline_common.keys import sort_order
+from cutline_common.keys import changes, sort_order
 from cutline_common.plan.ordering import Bound
 from cutline_common.plan.records import Column
 from cutline_common.plan.stages import Input, ReadMode, Shuffle
 from cutline_common.plan.tasks import Buckets, HashPartition
-from cutline_common.plan.window_chains import ComputeStep, WindowChain, WindowStep
+from cutline_common.plan.window_chains import ComputeStep, PythonStep, SortStep, Step, WindowChain, WindowStep
 from cutline_common.rpc.shuffle import RunSlice
 from cutline_executor.context import TaskContext
 from cutline_executor.kernels.gather import gather
@@ -45,12 +45,7 @@ def run(chain: WindowChain, input: Input, producers: Producers, context: TaskCon
                     rows = rows.append_column(name, pc.dictionary_encode(rows[key], "encode").indices)
             batches = [rows]
             for step in chain.steps:
-                if isinstance(step, WindowStep):
-                    batches = _windows(step, batches, scratch)
-                else:
-                    with context.phase("sql"):
-                        batches = _compute(step, batches, scratch)
-                if not batches:
+                if not (batches := _apply(step, batches, scratch)):
                     break
             yield from (batch.select([column.name for column in input.columns]) for batch in batches)
 
@@ -73,6 +68,23 @@ def _joined(batches: list[pa.RecordBatch], scratch: Scratch) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays([scratch.concat([batch[name] for batch in batches]) for name in names], names)
 
 
+def _apply(step: Step, batches: list[pa.RecordBatch], scratch: Scratch) -> list[pa.RecordBatch]:
+    match step:
+        case ComputeStep():
+            with scratch.context.phase("sql"):
+                return _compute(step, batches, scratch)
+        case SortStep():
+            with scratch.context.phase("sort"):
+                return _sorted(step, batches, scratch)
+        case WindowStep():
+            return _windows(step, batches, scratch)
+        case PythonStep():
+            with scratch.context.phase("python"):
+                return _python(step, batches, scratch)
+        case _:
+            assert_never(step)
+
+
 def _compute(step: ComputeStep, batches: list[pa.RecordBatch], scratch: Scratch) -> list[pa.RecordBatch]:
     rows = pa.concat_tables([pa.Table.from_batches([batch]) for batch in batches], promote_options="permissive")
     columns = {name: rows[old] for name, old in step.copies.items()}
@@ -86,13 +98,33 @@ def _compute(step: ComputeStep, batches: list[pa.RecordBatch], scratch: Scratch)
     return [batch for batch in table.to_batches() if len(batch)]
 
 
+def _sorted(step: SortStep, batches: list[pa.RecordBatch], scratch: Scratch) -> list[pa.RecordBatch]:
+    rows = _joined(batches, scratch)
+    order = sort_order([rows[key] for key in step.keys], step.ordering)
+    pieces = [slice(0, len(rows))] if scratch.fits(rows.nbytes) else blocks(0, len(rows))
+    return scratch.collect(gather(rows, order[piece]) for piece in pieces)
+
+
+def _python(step: PythonStep, batches: list[pa.RecordBatch], scratch: Scratch) -> list[pa.RecordBatch]:
+    def whole(column: Column) -> pa.Array:
+        values = scratch.concat([batch[column.name] for batch in batches])
+        return (
+            scratch.concat(query(scratch, "FROM window_input", {column: values})[0].chunks) if column.type else values
+        )
+
+    context = scratch.context
+    assert context.python
+    offsets = scratch.places(changes([whole(Column(name, "")) for name in step.partition])).tolist()
+    (type_,) = context.arrow_schema((step.made,)).types
+    answers = context.python.window(step.function, list(map(whole, step.arguments)), offsets, type_)
+    starts = accumulate(map(len, batches), initial=0)
+    return [
+        batch.append_column(step.made.name, answers.slice(start, len(batch)))
+        for batch, start in zip(batches, starts, strict=False)
+    ]
+
+
 def _windows(step: WindowStep, batches: list[pa.RecordBatch], scratch: Scratch) -> list[pa.RecordBatch]:
-    if step.sorts:
-        with scratch.context.phase("sort"):
-            rows = _joined(batches, scratch)
-            order = sort_order([rows[key.name] for key in step.keys], step.ordering)
-            pieces = [slice(0, len(rows))] if scratch.fits(rows.nbytes) else blocks(0, len(rows))
-            batches = scratch.collect(gather(rows, order[piece]) for piece in pieces)
     source = Shuffle(0, ReadMode.RANGE, step.passed, step.keys, step.ordering, step.windows)
     input = Input("chain", (*step.passed, *step.made), source)
     return scratch.collect(window.run(input, _WholePartitions(step, batches), _no_carries, scratch.context))

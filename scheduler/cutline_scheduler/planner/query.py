@@ -20,6 +20,7 @@ from cutline_scheduler.planner.bind.export import Parameters, Unsupported, expor
 from cutline_scheduler.planner.bind.lift.expressions import ExpressionLifter
 from cutline_scheduler.planner.bind.lift.queries import lift
 from cutline_scheduler.planner.bind.lift.stable import Moment, NeedsMoment, one_moment
+from cutline_scheduler.planner.bind.python_windows import check_none_called, check_placed
 from cutline_scheduler.planner.bind.respelling import respelled
 from cutline_scheduler.planner.bind.single_task import checked_text, single_task
 from cutline_scheduler.planner.distribute.distributor import Distributor
@@ -70,6 +71,7 @@ def plan_query(connection: duckdb.DuckDBPyConnection, sql: str, parameters: Para
         if found := _respelled_plan(connection, text, str(why), context, names):
             graph = found
         else:
+            check_none_called(connection, text, str(why), names)
             graph, setup = single_task(connection, text, str(why), names), Setup(context.setup(), context.tables())
     return Query(_schema(connection, graph, names, context.settings), graph, names, setup, context.settings)
 
@@ -118,6 +120,7 @@ def _logical_plan(
     graph = prune(lift(exported, expressions, connection, storage, names))
     if graph.depth > _DEEPEST_PLAN:
         raise Unsupported("its plan is too deep")
+    check_placed(graph, names)
     graph = read_partitions_from_logs(push_limits(narrow_structs(graph, names)))
     if moves_variant(graph, names, computes_one=expressions.has_variant):
         raise Unsupported("a VARIANT cannot cross an exchange")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from cutline_common.plan.functions import PythonFunction
 from cutline_common.plan.ordering import SortField
 from cutline_common.sql.expressions import Expr, Template, ref
 from cutline_common.sql.quoting import identifier
@@ -41,6 +42,17 @@ class FunctionName(Expr):
         return identifier(self.name)
 
 
+@dataclass(frozen=True, eq=False)
+class PythonName(FunctionName):
+    """That of a Python window function. No SQL that a task runs may have one."""
+
+    side_effects: bool
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["volatile"] = self.side_effects
+
+
 @dataclass(frozen=True)
 class Call:
     function: str
@@ -50,10 +62,12 @@ class Call:
     order: tuple[SortKey, ...] = ()
     ignore_nulls: bool = False
     export_state: bool = False
+    python: PythonFunction | None = None
 
     @cached_property
     def expr(self) -> Expr:
-        parts: Parts = [FunctionName(self.function), f"({'DISTINCT ' if self.distinct else ''}"]
+        name = PythonName(self.python.name, self.python.side_effects) if self.python else FunctionName(self.function)
+        parts: Parts = [name, f"({'DISTINCT ' if self.distinct else ''}"]
         parts += _listed([[each] for each in self.arguments])
         parts += [*_order_by(self.order), " IGNORE NULLS)" if self.ignore_nulls else ")"]
         parts += [" FILTER (WHERE ", self.filter, ")"] if self.filter else []

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from cutline_common.plan.stages import Hashed, Operator, Output, ReadMode
-from cutline_common.sql.expressions import refs
+from cutline_common.sql.expressions import Expr, refs
 from cutline_scheduler.planner.logical.in_lists import probed_lists
 from cutline_scheduler.planner.logical.nodes import Filter, Node, Project, Scan, is_deterministic
 from cutline_scheduler.planner.physical.properties import Properties, Requirement
@@ -60,10 +60,15 @@ class Read(Node):
     beside: tuple[StageOutput, ...] = ()
     paired: "Read | None" = None
     splittable: bool = False  # A hot bucket may be shared among tasks.
+    evaluates: tuple[Expr, ...] = ()  # The operator's volatile calls.
 
     @property
     def columns(self) -> tuple[str, ...]:
         return self.fetched if self.made is None else self.made
+
+    @property
+    def expressions(self) -> Iterable[Expr]:
+        return self.evaluates
 
 
 @dataclass(frozen=True)

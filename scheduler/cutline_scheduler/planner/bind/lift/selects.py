@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 
 from cutline_common.plan.ordering import SortField
 from cutline_common.sql.expressions import NULL, Cast, Expr, ref
-from cutline_common.sql.types import BIGINT
+from cutline_common.sql.types import BIGINT, SqlType
 from cutline_scheduler.planner.bind.export import Tree, Unsupported
 from cutline_scheduler.planner.bind.lift.expressions import ExpressionLifter, Scope, is_aggregate, subtrees
+from cutline_scheduler.planner.bind.python_windows import check_clauses, python_call
 from cutline_scheduler.planner.logical.calls import Call, FrameBound, FrameClause, SortKey, WindowCall
 from cutline_scheduler.planner.logical.names import Computed, Names
 from cutline_scheduler.planner.logical.nodes import (
@@ -134,15 +135,24 @@ class SelectLifter:
         calls = {}
         for tree in (call for item in expressions for call in _find(item, lambda inner: inner["class"] == "WINDOW")):
             window = WindowCall(
-                self._call(tree, computed, tree.get("filter_expr"), tree.get("arg_orders", [])),
+                self._python_call(tree, computed)
+                or self._call(tree, computed, tree.get("filter_expr"), tree.get("arg_orders", [])),
                 tuple(computed.column(self._expressions.lift(key, self._scope)) for key in tree.get("partitions", [])),
                 self._keys(tree.get("orders", []), computed),
                 self._frame(tree, computed),
             )
             self._swaps[id(tree)] = name = self._names.define(window.expr)
             calls[name] = window
+            if function := window.call.python:
+                check_clauses(function, tree, window.frame)
+                self._names.retype(name, SqlType.parse(function.return_type))
         if calls:
             self._node = Window(extend(self._node, computed.outputs), calls)
+
+    def _python_call(self, tree: Tree, computed: Computed) -> Call | None:
+        if not self._names.functions or len(arguments := tree.get("arguments", [])) != 1:
+            return None
+        return python_call(self._expressions.lift(arguments[0]["expression"], self._scope), computed, self._names)
 
     def _unnest(self, expressions: list[Tree]) -> None:
         items = {}

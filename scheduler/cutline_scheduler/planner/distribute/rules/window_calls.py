@@ -79,8 +79,8 @@ class Translator:
         call = window.call
         if call.function in UNFRAMED and not call.order:
             if call.function in ("lag", "lead") and not all(offset.is_constant for offset in call.arguments[1:2]):
-                return _distinct_order(window), self._shifted_by_column(name, call)
-            return _distinct_order(window), self._unframed(name, call)
+                return distinct_order(window), self._shifted_by_column(name, call)
+            return distinct_order(window), self._unframed(name, call)
         over = replace(window, call=Call(""))
         if over not in self._frames:
             self._frames[over] = self._framed(over)
@@ -96,7 +96,7 @@ class Translator:
         elif not (translated := self._kernel(name, call, frame)):
             direct = self._delegated(name, window, frame)
             translated = direct if frame.start and frame.end else self._merged(call, direct)
-        return _distinct_order(window), translated
+        return distinct_order(window), translated
 
     def whole(self, name: str, call: Call) -> windows.WindowFunction | None:
         """The aggregate over all of a partition, if a kernel computes it."""
@@ -255,7 +255,7 @@ class Translator:
         return expr.is_constant and self._names.evaluate(IsNull(expr))
 
 
-def _distinct_order(window: WindowCall) -> tuple[SortKey, ...]:
+def distinct_order(window: WindowCall) -> tuple[SortKey, ...]:
     """Without the keys that earlier ones have settled."""
     keys: dict[str, SortKey] = {}
     for key in window.order:
