@@ -61,7 +61,7 @@ def query_error(error: Exception, temp_dir: Path) -> QueryError:
         return error
     if recovered := recover_error(error):
         return recovered
-    message = re.sub(r" when casting from source column c\d+_", "", without_place(error))
+    message = without_place(error)
     if is_disk_full(error):
         return QueryError(
             f"The disk is full, for the work folder {temp_dir} or the target: {message}", ErrorKind.RESOURCE

@@ -36,6 +36,7 @@ class PlannedStage:
     supersedes: int | None = None
     title: str = ""  # What it does, in a few words.
     outline: Callable[[], str] = str  # Its lines of EXPLAIN, which are made only for a report.
+    describe_column: Callable[[str], str] = str  # As the user knows it, for an error.
 
 
 @dataclass(frozen=True)

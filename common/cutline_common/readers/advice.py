@@ -1,6 +1,7 @@
 """DuckDB's errors as a user of Cutline should read them."""
 
 import re
+from collections.abc import Callable
 from dataclasses import fields
 
 from cutline_common.config.settings import Settings
@@ -20,6 +21,16 @@ _OF_EXTENSIONS = re.compile(
     r"^(?:Please try installing|Install it first|Alternatively, consider enabling auto).*", re.M
 )
 _OF_ENCODINGS = re.compile(r"(?<=Possible Solution: )Set the correct encoding.*")
+_CAST_SOURCE = re.compile(r"( when casting from source column )(c\d+_)$")
+
+
+def with_column_name(message: str, describe: Callable[[str], str]) -> str:
+    """A failed cast names its column as the planner does. Only the scheduler can tell what the user calls that."""
+    return _CAST_SOURCE.sub(lambda found: found[1] + describe(found[2]), message)
+
+
+def without_column_name(message: str) -> str:
+    return _CAST_SOURCE.sub("", message)
 
 
 def other_column_error(path: str, column: str, folder: str) -> QueryError:

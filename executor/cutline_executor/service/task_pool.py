@@ -12,6 +12,7 @@ import structlog
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.plan.tasks import Task, TaskId
 from cutline_common.proto import cluster_pb2 as pb
+from cutline_common.readers.advice import without_column_name
 from cutline_common.rpc import wire
 from cutline_executor.shuffle.cache import InputCache
 from cutline_executor.shuffle.store import Store
@@ -141,5 +142,5 @@ def _run(task: Task, running: _Running) -> pb.FromExecutor:
     if not running.cancelled.is_set():
         where = {"job_id": id.job, "stage": id.stage, "task": id.task, "attempt": id.attempt}
         kind = pb.ErrorKind.Name(failure.failed.kind).lower()
-        log.info("task_failed", **where, kind=kind, error=failure.failed.message)
+        log.info("task_failed", **where, kind=kind, error=without_column_name(failure.failed.message))
     return failure

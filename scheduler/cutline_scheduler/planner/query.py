@@ -176,6 +176,7 @@ class Query:
                 each,
                 title=stage_title(each.stage, trees[each.stage.id]),
                 outline=partial(outline, each.stage.id),
+                describe_column=partial(explain.describe_column, self.names),
                 enough_rows=enough_rows(trees[each.stage.id]),
             )
             for each in distributor.builder.stages[known:]

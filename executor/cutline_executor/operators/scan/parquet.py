@@ -63,7 +63,8 @@ def _select_run(scan: ScanSpec, split: Split, run: Sequence[FilePart], schema: t
     start, stop = run[0].span or (0, None)
     filters += [f"file_row_number {test} {row}" for test, row in ((">=", start), ("<", stop)) if row]
     filters += [_is_live(run[0].deleted_rows)] if run[0].deleted_rows else []
-    aliases = [f"column{position}" for position in range(len(scan.names))]
+    wanted = {at: column.name for column, at in scan.wanted}  # A failed cast may name its column by the alias.
+    aliases = [wanted.get(position, f"column{position}") for position in range(len(scan.names))]
     # The aliases also uncover a virtual column that a real one of its name would hide.
     reader = call(scan, map(escape, dict.fromkeys(schema_files + own)), (*scan.options, *schema))
     source = f"{reader} AS files({', '.join(aliases)})" if aliases else reader

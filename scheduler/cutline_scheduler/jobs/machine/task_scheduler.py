@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.plan.tasks import TaskId
+from cutline_common.readers.advice import with_column_name
 from cutline_scheduler.jobs.machine import events, progress
 from cutline_scheduler.jobs.machine.commands import Command, Disconnect, Dismiss, DropFiles, End, Log
 from cutline_scheduler.jobs.machine.graph import Attempt, ExecutorState, JobGraph
@@ -120,6 +121,8 @@ class TaskScheduler:
                 if stage.complete or rerun:
                     self._review(job)
             case events.TaskFailed(_, _, error):
+                if error.kind is ErrorKind.USER:
+                    error = QueryError(with_column_name(str(error), stage.planned.describe_column))
                 self._apply(job, progress.retry(attempt, error, self._options.task_attempts, self._now))
                 if job.id not in self.jobs:
                     job.failed_task = attempt.failure(str(error))

@@ -19,6 +19,10 @@ def describe(builder: StageBuilder) -> str:
     return "\n".join(describe_stage(builder, planned.stage.id) for planned in builder.stages)
 
 
+def describe_column(names: Names, column: str) -> str:
+    return _Display(names).columns([column])
+
+
 def describe_stage(builder: StageBuilder, id: int) -> str:
     planned, show = builder.stages[id], _Display(builder.names)
     match planned.stage.output:
