@@ -3,7 +3,7 @@
 import json
 import secrets
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import pyarrow as pa
 
+from cutline import functions
 from cutline.errors import Unreachable
 from cutline.frames import check_converted
 from cutline.job import Job, Progress, as_dict
@@ -20,6 +21,7 @@ from cutline.transport.delivery import Delivery
 from cutline_common import ipc
 from cutline_common.config import limits
 from cutline_common.errors import CutlineError, QueryError
+from cutline_common.plan.functions import FunctionKind
 from cutline_common.proto import client_pb2 as pb
 from cutline_common.rpc.addresses import split_address
 from cutline_common.rpc.auth import Access
@@ -136,6 +138,42 @@ class Connection:
 
     def unregister(self, name: str) -> None:
         self._upload(name, b"")
+
+    def create_function(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        parameters: Sequence[Any] | None = None,
+        return_type: Any = None,
+        *,
+        type: Any = "native",
+        null_handling: Any = "default",
+        exception_handling: Any = "default",
+        side_effects: bool = False,
+    ) -> Self:
+        """Let this connection's SQL call a Python function, as in DuckDB. It runs on the executors."""
+        kind = FunctionKind(functions.choice("type", type, "native", "arrow"))
+        functions.define(
+            self._link, name, function, parameters, return_type, kind, side_effects, null_handling, exception_handling
+        )
+        return self
+
+    def create_window_function(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        parameters: Sequence[Any],
+        return_type: Any,
+        *,
+        side_effects: bool = False,
+    ) -> Self:
+        """For `name(x) OVER (...)`. It gets one partition's arguments as Arrow arrays, and returns an array as long."""
+        functions.define(self._link, name, function, parameters, return_type, FunctionKind.WINDOW, side_effects)
+        return self
+
+    def remove_function(self, name: str) -> Self:
+        functions.remove(self._link, name)
+        return self
 
     def close(self) -> None:
         try:

@@ -27,3 +27,4 @@ class ExecutorOptions(NodeOptions):
         0.0, "Give up if the scheduler cannot be reached for this long. 0 keeps trying.", least=0
     )
     drain_seconds: float = option(60.0, "Seconds to go on serving running jobs after SIGTERM.", least=0)
+    python_path: tuple[str, ...] = option((), "A folder from which Python functions may import modules. Repeatable.")

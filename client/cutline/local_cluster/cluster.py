@@ -4,6 +4,7 @@ import importlib
 import os
 import secrets
 import shutil
+import sys
 import tempfile
 import threading
 import weakref
@@ -142,7 +143,11 @@ class LocalCluster:
 
     def _spawn(self, role: str, name: str, options: dict[str, Any]) -> NodeProcess:
         log = self._logs if isinstance(self._logs, Path) else None if self._logs else self.folder / f"{name}.log"
-        shared = {"token": self.token, "log_format": "console" if self._logs in (True, "console") else "json"}
+        shared = {
+            "token": self.token,
+            "allow_python": True,
+            "log_format": "console" if self._logs in (True, "console") else "json",
+        }
         node = NodeProcess(role, shared | options, self.folder, log)
         self._nodes.append(node)
         node.spawn()
@@ -150,7 +155,7 @@ class LocalCluster:
 
     def _spawn_executor(self, options: dict[str, Any]) -> NodeProcess:
         name = f"executor-{len(self.executors) + 1}"
-        own = {"name": name, "work_dir": self.folder / name}
+        own = {"name": name, "work_dir": self.folder / name, "python_path": list(map(os.path.abspath, sys.path))}
         self.executors.append(self._spawn("executor", name, own | self._executor_options | options))
         return self.executors[-1]
 

@@ -44,6 +44,7 @@ class Channel:
         self.reconnect_seconds = reconnect_seconds
         self.script = pb.SessionScript()  # With `tables`, all that the scheduler needs to rebuild the session.
         self.tables: dict[str, bytes] = {}
+        self.functions: dict[str, bytes] = {}  # Records, by folded name. The scheduler needs these too.
         self.held: set[str] = set()  # Jobs whose results this connection has yet to release.
         self.unanswered: set[str] = set()  # Requests whose jobs have no id here yet.
         self._closed = threading.Event()
@@ -120,6 +121,12 @@ class Channel:
 
     def upload(self, session: str, name: str, data: bytes) -> pb.SessionScript:
         return self.call("Register", _table_pieces(session, name, data))
+
+    def define(self, name: str, record: bytes) -> None:
+        """Give the session a function, or with no bytes take it away."""
+        self.persist(lambda: self.call("DefineFunction", _function_pieces(self.session, name, record)))
+        with self._learning:
+            self.functions = {key: data for key, data in (self.functions | {name: record}).items() if data}
 
     def learn(self, session: str, script: pb.SessionScript, uploaded: dict[str, bytes]) -> None:
         """Take in what the scheduler says of the session. Threads may hear of its versions out of order."""
@@ -199,7 +206,7 @@ class Channel:
             if self.session != lost:
                 return
             session = self._open_session()
-            if self.tables or self.script.statements:
+            if self.tables or self.functions or self.script.statements:
                 for warning in self.call("RestoreSession", self._snapshot(session), None).warnings:
                     warnings.warn(warning, CutlineWarning, stacklevel=2)
             with self._learning:
@@ -208,6 +215,8 @@ class Channel:
     def _snapshot(self, session: str) -> Iterator[pb.SnapshotPiece]:
         for name, data in self.tables.items():
             yield from (pb.SnapshotPiece(session=session, table=piece) for piece in _table_pieces(session, name, data))
+        for name, data in self.functions.items():
+            yield from (pb.SnapshotPiece(session=session, function=each) for each in _function_pieces("", name, data))
         yield from (pb.SnapshotPiece(session=session, statement=sql) for sql in self.script.statements)
 
     def _explain(self, error: Any) -> CutlineError:
@@ -236,6 +245,11 @@ class Channel:
 def _table_pieces(session: str, name: str, data: bytes) -> Iterator[pb.TablePiece]:
     for start in range(0, max(1, len(data)), _PIECE_BYTES):
         yield pb.TablePiece(session=session, name=name, arrow=data[start : start + _PIECE_BYTES])
+
+
+def _function_pieces(session: str, name: str, data: bytes) -> Iterator[pb.FunctionPiece]:
+    for start in range(0, max(1, len(data)), _PIECE_BYTES):
+        yield pb.FunctionPiece(session=session, name=name, record=data[start : start + _PIECE_BYTES])
 
 
 class ResultHandle:

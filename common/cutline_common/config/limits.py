@@ -7,6 +7,7 @@ SQL_BYTES = 8 * MIB
 MACRO_BYTES = MIB // 4
 PARAMETER_BYTES = 32 * MIB
 REGISTERED_BYTES = 64 * MIB
+FUNCTION_BYTES = 32 * MIB
 BRACKET_DEPTH = 200
 PARTITIONS = 4096
 CONNECTIONS = 4096
@@ -34,3 +35,8 @@ def check_registered(size: int) -> None:
 
 def check_parameters(size: int) -> None:
     check_size("The parameters' size", size, PARAMETER_BYTES, "Use a registered table or a file.")
+
+
+def check_functions(size: int) -> None:
+    advice = "Let a function load large data from a file, rather than capture it."
+    check_size("The size of this connection's pickled functions", size, FUNCTION_BYTES, advice)

@@ -17,6 +17,7 @@ def option(default: Any, meaning: str, *, least: float | None = None, secret: bo
 class NodeOptions:
     token: str | None = option(None, "The secret that every caller must present, on every port.", secret=True)
     allow_no_token: bool = option(False, "Listen beyond loopback without a token: anyone who can connect may run SQL.")
+    allow_python: bool = option(False, "Accept Python functions, which can do all that an executor's process can.")
     tls_cert: Path | None = option(None, "This node's certificate, in PEM form. It turns TLS on.")
     tls_key: Path | None = option(None, "The certificate's private key.")
     tls_ca: Path | None = option(None, "The authority that signed the other nodes' certificates. Default: --tls-cert.")

@@ -1,9 +1,14 @@
 """A connection's Python function. Only an executor's worker process ever unpickles its code."""
 
 import hashlib
+import re
+import sys
 from enum import StrEnum
 
 from cutline_common.plan.records import Record
+
+PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
+_STAND_IN_SUFFIX = re.compile(r"(?<=\w)@[0-9a-f]{12}\b")
 
 
 class FunctionKind(StrEnum):
@@ -32,3 +37,8 @@ class PythonFunction(Record, frozen=True):
         """What plans call it. Sessions share a DuckDB, so functions that bind differently need different names."""
         signature = (self.kind.value, self.parameters, self.return_type, self.side_effects, self.sees_nulls)
         return f"{self.name.lower()}@{hashlib.sha256(repr(signature).encode()).hexdigest()[:12]}"
+
+
+def with_users_names(message: str) -> str:
+    """An error of DuckDB's, with each stand-in called as its function is."""
+    return _STAND_IN_SUFFIX.sub("", message) if "function" in message.lower() else message

@@ -5,6 +5,7 @@ from enum import StrEnum
 import msgspec
 
 from cutline_common.plan.asof import AsofOperator
+from cutline_common.plan.functions import PythonFunction
 from cutline_common.plan.ordering import Ordering
 from cutline_common.plan.range_joins import RangeJoinOperator
 from cutline_common.plan.records import Column, Record
@@ -142,3 +143,4 @@ class Stage(Record, frozen=True):
     in_place: InPlace | None = None  # Each task surveys its blocks, and writes nothing.
     counted: frozenset[str] = frozenset()  # Inputs whose size DuckDB must know, to choose a join's operator.
     tables: tuple[WholeTable, ...] = ()  # Those that a query that runs whole reads.
+    functions: tuple[PythonFunction, ...] = ()  # Those that its SQL calls, which then runs in a worker process.

@@ -769,29 +769,60 @@ class TablePiece(_message.Message):
 Global___TablePiece: _TypeAlias = TablePiece  # noqa: Y015
 
 @_typing.final
+class FunctionPiece(_message.Message):
+    """The pieces' bytes, joined, are the Python client's record of a function. No bytes at all removes the function."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    RECORD_FIELD_NUMBER: _builtins.int
+    session: _builtins.str
+    name: _builtins.str
+    record: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        session: _builtins.str = ...,
+        name: _builtins.str = ...,
+        record: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "record", b"record", "session", b"session"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FunctionPiece: _TypeAlias = FunctionPiece  # noqa: Y015
+
+@_typing.final
 class SnapshotPiece(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SESSION_FIELD_NUMBER: _builtins.int
     TABLE_FIELD_NUMBER: _builtins.int
     STATEMENT_FIELD_NUMBER: _builtins.int
+    FUNCTION_FIELD_NUMBER: _builtins.int
     session: _builtins.str
     """The new one."""
     statement: _builtins.str
     @_builtins.property
     def table(self) -> Global___TablePiece: ...
+    @_builtins.property
+    def function(self) -> Global___FunctionPiece: ...
     def __init__(
         self,
         *,
         session: _builtins.str = ...,
         table: Global___TablePiece | None = ...,
         statement: _builtins.str = ...,
+        function: Global___FunctionPiece | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "statement", b"statement", "table", b"table"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "function", b"function", "statement", b"statement", "table", b"table"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "session", b"session", "statement", b"statement", "table", b"table"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "function", b"function", "session", b"session", "statement", b"statement", "table", b"table"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["table", "statement"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["table", "statement", "function"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -109,6 +109,11 @@ class ClientStub(object):
                 request_serializer=cutline__common_dot_proto_dot_client__pb2.TablePiece.SerializeToString,
                 response_deserializer=cutline__common_dot_proto_dot_client__pb2.Nothing.FromString,
                 _registered_method=True)
+        self.DefineFunction = channel.stream_unary(
+                '/cutline.client.Client/DefineFunction',
+                request_serializer=cutline__common_dot_proto_dot_client__pb2.FunctionPiece.SerializeToString,
+                response_deserializer=cutline__common_dot_proto_dot_client__pb2.Nothing.FromString,
+                _registered_method=True)
         self.RestoreSession = channel.stream_unary(
                 '/cutline.client.Client/RestoreSession',
                 request_serializer=cutline__common_dot_proto_dot_client__pb2.SnapshotPiece.SerializeToString,
@@ -221,6 +226,13 @@ class ClientServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DefineFunction(self, request_iterator, context):
+        """Gives the session a Python function, or takes one away. The scheduler never unpickles its code.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RestoreSession(self, request_iterator, context):
         """Gives a new session the state of one that has ended: its registered tables and its last SessionScript.
         """
@@ -304,6 +316,11 @@ def add_ClientServicer_to_server(servicer, server):
             'Bind': grpc.stream_unary_rpc_method_handler(
                     servicer.Bind,
                     request_deserializer=cutline__common_dot_proto_dot_client__pb2.TablePiece.FromString,
+                    response_serializer=cutline__common_dot_proto_dot_client__pb2.Nothing.SerializeToString,
+            ),
+            'DefineFunction': grpc.stream_unary_rpc_method_handler(
+                    servicer.DefineFunction,
+                    request_deserializer=cutline__common_dot_proto_dot_client__pb2.FunctionPiece.FromString,
                     response_serializer=cutline__common_dot_proto_dot_client__pb2.Nothing.SerializeToString,
             ),
             'RestoreSession': grpc.stream_unary_rpc_method_handler(
@@ -716,6 +733,33 @@ class Client(object):
             target,
             '/cutline.client.Client/Bind',
             cutline__common_dot_proto_dot_client__pb2.TablePiece.SerializeToString,
+            cutline__common_dot_proto_dot_client__pb2.Nothing.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DefineFunction(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/cutline.client.Client/DefineFunction',
+            cutline__common_dot_proto_dot_client__pb2.FunctionPiece.SerializeToString,
             cutline__common_dot_proto_dot_client__pb2.Nothing.FromString,
             options,
             channel_credentials,

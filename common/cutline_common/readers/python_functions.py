@@ -9,7 +9,13 @@ import duckdb
 from cutline_common.plan.functions import FunctionKind, PythonFunction
 
 
-def declare(connection: duckdb.DuckDBPyConnection, function: PythonFunction, call: Callable[..., Any]) -> None:
+def declare(
+    connection: duckdb.DuckDBPyConnection,
+    function: PythonFunction,
+    call: Callable[..., Any],
+    *,
+    null_on_error: bool = False,
+) -> None:
     """`call` takes any number of arguments, and is given the signature from which DuckDB reads their types."""
     parameters = [
         inspect.Parameter(
@@ -27,5 +33,6 @@ def declare(connection: duckdb.DuckDBPyConnection, function: PythonFunction, cal
         connection.dtype(function.return_type),
         type="arrow" if function.kind is FunctionKind.ARROW else "native",
         null_handling="special" if function.sees_nulls or function.kind is FunctionKind.WINDOW else "default",
+        exception_handling="return_null" if null_on_error else "default",
         side_effects=function.side_effects,
     )

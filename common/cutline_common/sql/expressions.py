@@ -50,7 +50,13 @@ class Expr:
 
     @property
     def is_constant(self) -> bool:
-        return not self.columns and not self.volatile
+        """Whether the planner may evaluate it."""
+        return not self.columns and not self.volatile and not self.calls_python
+
+    @property
+    def calls_python(self) -> bool:
+        """Only a stage's own SQL can: not the scheduler, a scan or an operator."""
+        return any(isinstance(each, Function) and each.is_python for each in self.walk())
 
     def walk(self) -> Iterator["Expr"]:
         pending: list[Expr] = [self]
@@ -145,6 +151,7 @@ class Function(ManyOperands):
     name: str
     keywords: tuple[str, ...] = ()  # If any argument is named: a name or "" for each.
     is_volatile: bool = False  # As `duckdb_functions()` says.
+    is_python: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -181,7 +181,10 @@ class Executor:
             # By this deadline the scheduler has dropped a peer that is silent.
             client = stack.enter_context(closing(ShuffleClient(self._access, 10 * welcome.heartbeat_seconds)))
             folders = [self._store.folder / f"slot-{index}" for index in range(count)]
-            slots = [stack.enter_context(closing(Slot(self._store, client, storage, share, each))) for each in folders]
+            slots = [
+                stack.enter_context(closing(Slot(self._store, client, storage, share, each, self._options)))
+                for each in folders
+            ]
             pool = TaskPool(slots, self._store, stream.send)
             stack.callback(pool.close)
             stack.callback(stream.close)

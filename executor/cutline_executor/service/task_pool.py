@@ -19,6 +19,7 @@ from cutline_executor.shuffle.store import Store
 from cutline_executor.task.slot import Slot
 
 INTERRUPT_SECONDS = 0.01
+TIDY_SECONDS = 30.0
 
 log = structlog.get_logger()
 
@@ -111,8 +112,10 @@ class TaskPool:
 
     def _work(self, slot: Slot) -> None:
         while True:
+            slot.workers.end_idle()
             with self._changed:
-                self._changed.wait_for(lambda: self._queue or self._closed)
+                if not self._changed.wait_for(lambda: self._queue or self._closed, TIDY_SECONDS):
+                    continue
                 if self._closed:
                     return
                 id, task = self._queue.popitem(last=False)

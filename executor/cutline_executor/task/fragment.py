@@ -1,7 +1,7 @@
 """Runs a stage's SQL in DuckDB, over the task's partition of each input."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 
 import duckdb
@@ -15,15 +15,14 @@ from cutline_common.plan.stages import Files, InlineRows, Input, ReadMode, Shuff
 from cutline_common.readers import listings
 from cutline_common.readers.lake_calls import answering_from
 from cutline_common.readers.locating import locate, recording
-from cutline_common.rpc.shuffle_client import ShuffleClient
 from cutline_common.storage import files
 from cutline_executor.context import TaskContext
 from cutline_executor.failures import InputErrors
 from cutline_executor.operators.scan import scan_query
-from cutline_executor.shuffle.store import Store
 from cutline_executor.task.batching import batch_bytes, next_batch, rows_at_a_time
-from cutline_executor.task.inputs import read_shuffle
 from cutline_executor.task.sizes import register_counted
+
+ShuffleReader = Callable[[Input], Generator[pa.RecordBatch, None, None]]
 
 
 def stream(connection: duckdb.DuckDBPyConnection, query: str, rows: int) -> pa.RecordBatchReader:
@@ -36,14 +35,12 @@ class FragmentRunner:
         self,
         context: TaskContext,
         connection: duckdb.DuckDBPyConnection,
-        store: Store,
-        client: ShuffleClient,
+        read_shuffle: ShuffleReader,
         held: ExitStack,
     ) -> None:
         self._context = context
         self._connection = connection
-        self._store = store
-        self._client = client
+        self._read_shuffle = read_shuffle
         self._held = held
         self._batch_bytes = batch_bytes(context.memory)
         self._most_spilled = 0
@@ -125,6 +122,6 @@ class FragmentRunner:
         return None
 
     def _read(self, source: Input) -> Iterator[pa.RecordBatch]:
-        for batch in read_shuffle(source, self._context, self._store, self._client):
+        for batch in self._read_shuffle(source):
             yield batch
             self._note_spill()

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -10,37 +10,44 @@ import duckdb
 import pyarrow as pa
 
 from cutline_common.config.settings import MIB
+from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.plan.reports import TaskProgress, TaskReport, Written
 from cutline_common.plan.scans import Split
-from cutline_common.plan.stages import Shuffle
+from cutline_common.plan.stages import Input, Shuffle
 from cutline_common.plan.tasks import Task
-from cutline_common.readers.database import open_database
 from cutline_common.rpc.shuffle_client import ShuffleClient
-from cutline_common.sql.quoting import literal
 from cutline_common.storage.schemes import forget_listings
 from cutline_common.storage.scope import Storage
 from cutline_executor.context import TaskContext
 from cutline_executor.failures import query_error
 from cutline_executor.operators.write import write_files
+from cutline_executor.options import ExecutorOptions
 from cutline_executor.shuffle.merge import segments
 from cutline_executor.shuffle.store import Store
 from cutline_executor.shuffle.writer import write_groups, write_output
 from cutline_executor.task.allocators import Allocators
+from cutline_executor.task.database import TaskDatabase
 from cutline_executor.task.fragment import FragmentRunner
 from cutline_executor.task.inputs import read_shuffle
+from cutline_executor.task.python.messages import Start
+from cutline_executor.task.python.workers import Workers
 
 DUCKDB_SHARE = 0.5  # Of a slot's memory. The rest is for runs, ranges and fetches.
 # Out of that rest: DuckDB's instance and the rows that it has ready, neither of which its own limit counts.
 OVERHEAD = 16 * MIB
 MOST_OVERHEAD_SHARE = 0.2
-# DuckDB takes a shuffled input for a single row, so a fragment that has one keeps the scheduler's join order.
-JOIN_OPTIMIZERS = "join_order,build_side_probe_side"
 MEASURED_BYTES = MIB  # Asking DuckDB to measure progress would show in the time of a task with smaller files.
 
 
 class Slot:
     def __init__(
-        self, store: Store, shuffle_client: ShuffleClient, storage: Storage, memory: int, temp_dir: Path
+        self,
+        store: Store,
+        shuffle_client: ShuffleClient,
+        storage: Storage,
+        memory: int,
+        temp_dir: Path,
+        options: ExecutorOptions,
     ) -> None:
         self._store = store
         self._client = shuffle_client
@@ -49,6 +56,10 @@ class Slot:
         self._temp_dir = temp_dir
         self._allocators = Allocators(memory)
         self._open()
+        start = Start(
+            storage, int(memory * DUCKDB_SHARE), self._allocators.duckdb_config(), str(temp_dir), options.python_path
+        )
+        self.workers = Workers(start, allowed=options.allow_python)
         self._busy: tuple[duckdb.DuckDBPyConnection, ...] = ()
         self._measured: tuple[TaskContext, duckdb.DuckDBPyConnection] | None = None
 
@@ -56,15 +67,22 @@ class Slot:
         started = time.perf_counter()
         forget_listings()
         try:
-            self._configure(task)
-            with self._database.cursor() as connection, self._database.cursor() as aside, ExitStack() as held:
+            self._database.configure(task)
+            with (
+                self.workers.serving(),
+                self._database.cursor() as connection,
+                self._database.cursor() as aside,
+                ExitStack() as held,
+            ):
                 self._busy = (connection, aside)
                 memory = int(self._memory * (1 - DUCKDB_SHARE) - min(OVERHEAD, self._memory * MOST_OVERHEAD_SHARE))
-                context = TaskContext(task, aside, memory, cancelled, self._temp_dir, self._storage)
+                context = TaskContext(task, aside, memory, cancelled, self._temp_dir, self._storage, self.workers)
                 self._measure(context, connection)
                 written = self._work(context, connection, held)
             context.check_cancelled()
         except Exception as error:
+            if cancelled.is_set() and isinstance(error, QueryError):  # Such as the death of a worker that was killed.
+                raise QueryError("The task was cancelled", ErrorKind.CANCELLED) from error
             if isinstance(error, duckdb.FatalException | duckdb.InternalException):
                 self._open()  # DuckDB refuses to go on with that instance.
             raise query_error(error, self._temp_dir) from error
@@ -84,6 +102,7 @@ class Slot:
 
     def interrupt(self) -> None:
         """Stop the running query, if there is one. One that has yet to start does not hear it."""
+        self.workers.interrupt()
         for connection in self._busy:
             with suppress(duckdb.ConnectionException):  # The task ended meanwhile.
                 connection.interrupt()
@@ -104,6 +123,7 @@ class Slot:
         return TaskProgress(rows_in, context.rows_out, share)
 
     def close(self) -> None:
+        self.workers.close()
         self._database.close()
 
     def _measure(self, context: TaskContext, connection: duckdb.DuckDBPyConnection) -> None:
@@ -128,13 +148,18 @@ class Slot:
         self, context: TaskContext, connection: duckdb.DuckDBPyConnection, held: ExitStack
     ) -> tuple[Iterator[pa.RecordBatch], pa.Schema]:
         stage = context.task.context.stage
+
+        def read(source: Input) -> Generator[pa.RecordBatch, None, None]:
+            yield from read_shuffle(source, context, self._store, self._client)
+
+        if stage.functions:
+            return self.workers.fragment(context, read, held)
         if isinstance(stage.select, str):
-            return FragmentRunner(context, connection, self._store, self._client, held).open(stage.select)
+            return FragmentRunner(context, connection, read, held).open(stage.select)
         source = stage.inputs[0]
         places = {column.name: place for place, column in enumerate(source.columns)}
         positions = [places[name] for name in stage.select]
-        batches = read_shuffle(source, context, self._store, self._client)
-        return (batch.select(positions) for batch in batches), context.arrow_schema(stage.columns)
+        return (batch.select(positions) for batch in read(source)), context.arrow_schema(stage.columns)
 
     def _merge(self, context: TaskContext) -> Written:
         schema = context.arrow_schema(context.task.context.stage.columns)
@@ -147,22 +172,10 @@ class Slot:
             batches, schema = iter([staged]), staged.schema
         return write_output(batches, schema, context, self._store)
 
-    def _configure(self, task: Task) -> None:
-        shuffled = any(isinstance(each.source, Shuffle) for each in task.context.stage.inputs)
-        wanted = {
-            "TimeZone": task.context.settings.timezone,
-            "disabled_optimizers": JOIN_OPTIMIZERS if shuffled else "",
-        }
-        for name, value in wanted.items():
-            if self._settings.get(name) != value:
-                self._database.execute(f"SET GLOBAL {name} = {literal(value)}")
-                self._settings[name] = value
-
     def _open(self) -> None:
-        memory = int(self._memory * DUCKDB_SHARE)
-        config = self._allocators.duckdb_config()
-        self._database = open_database(self._storage, threads=1, memory=memory, temp_dir=self._temp_dir, config=config)
-        self._settings: dict[str, str] = {}
+        self._database = TaskDatabase(
+            self._storage, int(self._memory * DUCKDB_SHARE), self._temp_dir, self._allocators.duckdb_config()
+        )
 
 
 def _splits(context: TaskContext) -> list[Split]:

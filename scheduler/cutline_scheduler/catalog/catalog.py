@@ -39,8 +39,15 @@ class Catalog:
     """Its collections are replaced rather than changed, since other threads read them without the lock."""
 
     def __init__(
-        self, storage: Storage, state: StateStore, tables: str | None = None, catalogs: Sequence[str] = ()
+        self,
+        storage: Storage,
+        state: StateStore,
+        tables: str | None = None,
+        catalogs: Sequence[str] = (),
+        *,
+        allow_python: bool = False,
     ) -> None:
+        self.allow_python = allow_python
         self.storage = storage
         self.is_durable = state.is_durable
         self.lock = threading.RLock()  # Held while DuckDB's catalog changes, so that it and this one agree.

@@ -16,7 +16,7 @@ from cutline_common import ipc
 from cutline_common.config import limits
 from cutline_common.config.settings import Settings
 from cutline_common.errors import QueryError
-from cutline_common.plan.functions import PythonFunction
+from cutline_common.plan.functions import FunctionKind, PythonFunction
 from cutline_common.sql.quoting import fold, identifier, literal
 from cutline_scheduler.catalog import stand_ins
 from cutline_scheduler.catalog.catalog import Catalog, table_view
@@ -45,6 +45,7 @@ class SessionSnapshot(msgspec.Struct, frozen=True):
 
     script: tuple[str, ...] = ()
     tables: dict[str, bytes] = {}  # The registered ones, as IPC streams.
+    functions: tuple[PythonFunction, ...] = ()
 
 
 class OpenTransaction(Protocol):
@@ -245,20 +246,50 @@ class SessionState:
             *map(self._as_literals, self._tables_read(found)),
             *self.assignments.values(),
             *self.catalog_functions.values(),
+            *(stand_ins.macro(each) for each in self.functions_named(sql) if each.kind is not FunctionKind.WINDOW),
             *(entry.create() for entry in entries),
         )
 
     def snapshot(self, sql: str) -> SessionSnapshot:
         """Enough of the state to run `sql`."""
         names = self._tables_read(self.reach(sql)) if self.tables else ()
-        return SessionSnapshot(self.script(sql), {name: ipc.to_bytes(self.tables[name]) for name in names})
+        tables = {name: ipc.to_bytes(self.tables[name]) for name in names}
+        return SessionSnapshot(self.script(sql), tables, self.functions_named(sql))
 
     # Python functions
 
     def add_function(self, function: PythonFunction) -> None:
+        """It replaces one of its name."""
+        self.refuse_if_read_only("create a Python function")
+        if not self.catalog.allow_python:
+            raise QueryError(
+                "This cluster does not run Python functions. Start the scheduler and the executors with --allow-python."
+            )
+        name = fold(function.name)
+        if not name.isidentifier():
+            raise QueryError(f"A function's name is letters, digits and underscores, and {function.name!r} is not.")
+        if any(self.entry(kind, FullName(TEMP_SCHEMA, name)) for kind in MACROS):
+            raise QueryError(f"Catalog Error: {function.name} is a macro of this connection. Drop it first")
+        others = {key: other for key, other in self.functions.items() if key != name}
+        limits.check_functions(sum(len(each.code) for each in (function, *others.values())))
+        function = msgspec.structs.replace(
+            function,
+            parameters=tuple(type_ and str(self.cursor.dtype(type_)) for type_ in function.parameters),
+            return_type=str(self.cursor.dtype(function.return_type)),
+            owner=self.id,
+        )
         self.catalog.make_stand_in(function)
         self.cursor.execute(stand_ins.macro(function))
-        self.functions = self.functions | {fold(function.name): msgspec.structs.replace(function, owner=self.id)}
+        self.functions = others | {name: function}
+
+    def remove_function(self, name: str) -> None:
+        if self.functions.pop(fold(name), None):
+            self.cursor.execute(f"DROP MACRO temp.main.{identifier(name)}")
+
+    def functions_named(self, sql: str) -> tuple[PythonFunction, ...]:
+        """Those that `sql` may call."""
+        found = self.functions and self.reach(sql)
+        return tuple(each for name, each in self.functions.items() if found and found.mentions(name))
 
     # Registered tables
 

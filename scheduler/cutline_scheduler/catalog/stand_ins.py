@@ -4,6 +4,9 @@ A function of DuckDB's belongs to the whole instance, so a connection knows its 
 stand-in with the function's types, which refuses to be evaluated. DuckDB then leaves the call unfolded in the plan.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NoReturn
 
 import duckdb
@@ -13,11 +16,25 @@ from cutline_common.plan.functions import FunctionKind, PythonFunction
 from cutline_common.readers.python_functions import declare
 from cutline_common.sql.quoting import identifier
 
+_refusals: ContextVar[set[str] | None] = ContextVar("refusals", default=None)
+
+
+@contextmanager
+def refusals() -> Iterator[set[str]]:
+    """Collects the names of the functions that DuckDB tries to evaluate meanwhile."""
+    token = _refusals.set(names := set[str]())
+    try:
+        yield names
+    finally:
+        _refusals.reset(token)
+
 
 def add_stand_in(connection: duckdb.DuckDBPyConnection, function: PythonFunction) -> None:
     name = function.name  # The stand-in outlives the session, and must not keep the code.
 
     def refuse(*_: object) -> NoReturn:
+        if (names := _refusals.get()) is not None:
+            names.add(name)
         raise QueryError(
             f"The Python function {name} runs only in tasks, and this value is needed before any task starts. "
             f"Compute it first: SET VARIABLE v = (SELECT {name}(...)), and use getvariable('v')"

@@ -58,6 +58,7 @@ class Context:
     statement: str  # As the user wrote it.
     tables: Callable[[], tuple[WholeTable, ...]]  # The lake tables that have been bound.
     functions: tuple[PythonFunction, ...] = ()
+    whole_reason: str | None = None  # Why it must not be taken apart, if the caller knows a reason.
 
 
 def plan_query(connection: duckdb.DuckDBPyConnection, sql: str, parameters: Parameters, context: Context) -> "Query":
@@ -79,6 +80,8 @@ def plan_query(connection: duckdb.DuckDBPyConnection, sql: str, parameters: Para
 def _planned(
     connection: duckdb.DuckDBPyConnection, sql: str, parameters: Parameters, context: Context, names: Names
 ) -> Graph:
+    if context.whole_reason:
+        raise Unsupported(context.whole_reason)
     try:
         try:
             return _logical_plan(connection, sql, parameters, context.storage, names, None)
@@ -116,7 +119,7 @@ def _logical_plan(
     moment: Moment | None,
 ) -> Graph:
     exported = export(connection, sql, parameters)
-    expressions = ExpressionLifter(exported, moment)
+    expressions = ExpressionLifter(exported, moment, names.functions)
     graph = prune(lift(exported, expressions, connection, storage, names))
     if graph.depth > _DEEPEST_PLAN:
         raise Unsupported("its plan is too deep")

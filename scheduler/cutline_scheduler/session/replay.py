@@ -28,6 +28,12 @@ def restore(snapshot: SessionSnapshot, session: SessionState, cluster: JobAccess
     for name, table in snapshot.tables.items():
         session.register(name, ipc.to_checked_table(table))
     failures = {}
+    for function in snapshot.functions:
+        try:
+            with dispatch.query_errors():
+                session.add_function(function)
+        except QueryError as error:
+            failures[f"create_function({function.name!r})"] = error
     for sql in snapshot.script:
         try:
             with dispatch.query_errors():
@@ -48,6 +54,7 @@ def request_for(statement: Statement, work: Work, *, attended: bool = False) -> 
     saved = SavedRequest(
         snapshot.script,
         snapshot.tables,
+        snapshot.functions,
         sql=work.sql,
         parameters=values,
         attended=attended,

@@ -15,6 +15,7 @@ import pyarrow as pa
 from cutline_common import ipc
 from cutline_common.config import limits
 from cutline_common.errors import ErrorKind, QueryError
+from cutline_common.plan.functions import PythonFunction
 from cutline_common.rpc.auth import FULL_ACCESS, Caller
 from cutline_common.sql.parameter_sets import Chunk
 from cutline_common.sql.parameters import Parameters
@@ -184,6 +185,12 @@ class Session:
             self._note_script()
 
         await self._off_loop(change)
+
+    async def add_function(self, function: PythonFunction) -> None:
+        await self._off_loop(lambda: self._state.add_function(function))
+
+    async def remove_function(self, name: str) -> None:
+        await self._off_loop(lambda: self._state.remove_function(name))
 
     async def restore(self, snapshot: SessionSnapshot) -> dict[str, QueryError]:
         """Take on the state of a session that has ended. Returns the statements that failed."""
@@ -371,7 +378,8 @@ class Session:
 class Sessions:
     def __init__(self, coordinator: Coordinator, storage: Storage, state: StateStore) -> None:
         self._coordinator = coordinator
-        self.catalog = Catalog(storage, state, coordinator.options.tables, coordinator.options.catalog)
+        options = coordinator.options
+        self.catalog = Catalog(storage, state, options.tables, options.catalog, allow_python=options.allow_python)
         self._threads = ThreadPoolExecutor(_PLANNING_THREADS, thread_name_prefix="planning")
         self._open: dict[str, Session] = {}
         self._closed = False

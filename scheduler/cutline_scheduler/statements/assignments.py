@@ -115,13 +115,14 @@ def assign_variable(statement: Statement) -> None:
 
 
 def _evaluate(statement: Statement, reader: TokenReader) -> str:
-    """The rest of the statement, as a constant in SQL. A subquery in it runs on the cluster."""
+    """The rest of the statement, as a constant in SQL. A subquery or a Python function in it runs on the cluster."""
     token = reader.peek()
     if token and token.name and not reader.peek(1) and _is_text(token.key):
         return literal(token.name)
     cursor, expression = statement.session.cursor, reader.rest()
     query = statement.with_sql(f"SELECT ({expression}\n) AS value")
-    if not any(token.key in _STARTS_SUBQUERY for token in tokens(expression)):
+    has_subquery = any(token.key in _STARTS_SUBQUERY for token in tokens(expression))
+    if not has_subquery and not statement.session.functions_named(expression):
         return constant(cursor, *queries.admit(query))
     query = queries.resolve_pivots(query)
     sql, values = queries.admit(query)

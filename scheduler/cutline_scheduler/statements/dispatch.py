@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 import duckdb
 
 from cutline_common.errors import ErrorKind, QueryError
+from cutline_common.plan.functions import with_users_names
 from cutline_common.readers import listings
 from cutline_common.readers.advice import reworded
 from cutline_common.readers.sandbox import recover_error
@@ -183,6 +184,6 @@ def query_errors() -> Iterator[None]:
     except (duckdb.InternalException, duckdb.FatalException) as error:
         raise QueryError(str(error), ErrorKind.INTERNAL) from error
     except duckdb.Error as error:
-        raise recover_error(error) or QueryError(reworded(str(error))) from None
+        raise recover_error(error) or QueryError(with_users_names(reworded(str(error)))) from None
     except RecursionError:
         raise QueryError("The statement is nested too deeply to plan.", ErrorKind.RESOURCE) from None

@@ -4,7 +4,7 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from cutline_common.config.settings import Settings
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.plan.scans import LakeCall, Naming
 from cutline_common.readers import abridging, listings
+from cutline_scheduler.catalog import stand_ins
 from cutline_scheduler.catalog.session_state import SessionState
 from cutline_scheduler.planner.bind.abridged import Verdict, settle
 from cutline_scheduler.planner.query import Context, Query, plan_query
@@ -85,7 +86,12 @@ def _plan(statement: Statement) -> Query:
         setup = partial(session.setup, sql)
         storage, functions = session.catalog.storage, tuple(session.functions.values())
         context = Context(session.settings, storage, setup, statement.sql, reads.whole_tables, functions)
-        return plan_query(session.cursor, sql, values, context)
+        with stand_ins.refusals() as refused:
+            query = plan_query(session.cursor, sql, values, context)
+        if refused and session.reach(sql).mentions("try"):  # DuckDB may have folded a refusal to NULL.
+            reason = "it has TRY, and calls a Python function on constants"
+            return plan_query(session.cursor, sql, values, replace(context, whole_reason=reason))
+        return query
 
 
 def _plan_abridged(statement: Statement) -> Query | None:

@@ -16,6 +16,7 @@ import structlog
 from cutline_common import ipc
 from cutline_common.config import limits
 from cutline_common.errors import ErrorKind, QueryError
+from cutline_common.plan.functions import PythonFunction
 from cutline_common.proto import client_pb2 as pb
 from cutline_common.proto import client_pb2_grpc
 from cutline_common.rpc import statuses
@@ -187,16 +188,33 @@ class ClientService:
         return pb.Nothing()
 
     @_call
+    async def DefineFunction(self, pieces: AsyncIterator[pb.FunctionPiece], _: Context) -> pb.Nothing:
+        data, last = bytearray(), pb.FunctionPiece()
+        async for last in pieces:
+            data += last.record
+            limits.check_functions(len(data))
+        session = self._sessions.get(last.session)
+        await (session.add_function(_function(data)) if data else session.remove_function(last.name))
+        return pb.Nothing()
+
+    @_call
     async def RestoreSession(self, pieces: AsyncIterator[pb.SnapshotPiece], _: Context) -> pb.Restored:
         script, tables, size, last = [], defaultdict[str, bytearray](bytearray), 0, pb.SnapshotPiece()
+        functions = defaultdict[str, bytearray](bytearray)
         async for last in pieces:
             size += last.ByteSize()
             limits.check_registered(size // 2)  # With room for framing and the script. Each table is checked again.
             if last.HasField("table"):
                 tables[last.table.name] += last.table.arrow
+            elif last.HasField("function"):
+                functions[last.function.name] += last.function.record
             else:
                 script.append(last.statement)
-        snapshot = SessionSnapshot(tuple(script), {name: bytes(data) for name, data in tables.items()})
+        snapshot = SessionSnapshot(
+            tuple(script),
+            {name: bytes(data) for name, data in tables.items()},
+            tuple(map(_function, functions.values())),
+        )
         failures = await self._sessions.get(last.session).restore(snapshot)
         return pb.Restored(warnings=[f"The new session lacks `{sql[:80]}`: {why}" for sql, why in failures.items()])
 
@@ -280,6 +298,13 @@ def _script(session: Session) -> pb.SessionScript:
         tables=session.registered,
         has_files=session.has_files,
     )
+
+
+def _function(record: bytearray) -> PythonFunction:
+    try:
+        return msgspec.msgpack.decode(record, type=PythonFunction)
+    except msgspec.DecodeError as error:
+        raise QueryError(f"This is no record of a Python function: {error}") from None
 
 
 def _call_is_cancelled() -> bool:

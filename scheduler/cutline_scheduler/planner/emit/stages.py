@@ -10,6 +10,7 @@ import pyarrow as pa
 from cutline_common.config.settings import Settings
 from cutline_common.ipc import to_bytes
 from cutline_common.plan.asof import Asof
+from cutline_common.plan.functions import FunctionKind, PythonFunction
 from cutline_common.plan.range_joins import RangeJoin
 from cutline_common.plan.records import Column
 from cutline_common.plan.scans import Split, WholeTable
@@ -30,6 +31,7 @@ from cutline_common.plan.stages import (
 from cutline_common.plan.window_chains import WindowChain
 from cutline_common.plan.writes import Write
 from cutline_common.sql.expressions import Cast, Expr, ref
+from cutline_common.sql.quoting import identifier
 from cutline_common.sql.representable import ARROW
 from cutline_scheduler.planner.emit import branches
 from cutline_scheduler.planner.emit.branches import NamedInput
@@ -101,6 +103,8 @@ class StageBuilder:
         )
         if any(map(_chosen_by_size, node.walk())):
             stage = msgspec.structs.replace(stage, counted=frozenset(each.name for each in leaves.inputs))
+        if isinstance(select, str) and (functions := self._called(select, *setup)):
+            stage = msgspec.structs.replace(stage, functions=functions)
         repeatable = is_deterministic(node) and (any_order or not any(map(_reorders, node.walk())))
         reason = serial_reason or leaves.serial_reason
         rows = sum(map(_source_rows, node.walk())) if reason else 0
@@ -136,6 +140,10 @@ class StageBuilder:
         stage = msgspec.structs.replace(self.stages[id].stage, merges=True)
         self.stages[id] = replace(self.stages[id], stage=stage, tasks=tasks, supersedes=exchange.stage)
         return id
+
+    def _called(self, *texts: str) -> tuple[PythonFunction, ...]:
+        scalar = (each for each in self.names.functions.values() if each.kind is not FunctionKind.WINDOW)
+        return tuple(each for each in scalar if any(identifier(each.stand_in) in text for text in texts))
 
     def _branches(self, named: Node) -> dict[int, Branch]:
         if not any(isinstance(each, NamedInput) and each.branch for each in named.walk()):

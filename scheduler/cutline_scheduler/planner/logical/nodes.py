@@ -81,7 +81,7 @@ class Scan(Node):
     @property
     def pruning(self) -> list[Expr]:
         """The conditions by which files may be left out."""
-        return [each for each in self.conditions if not each.volatile and not probed_lists([each])]
+        return [each for each in self.conditions if not (each.volatile or each.calls_python or probed_lists([each]))]
 
 
 @dataclass(frozen=True, eq=False)

@@ -93,6 +93,8 @@ class Fragment:
         """The shared scan that the column is a copy from, and its name there, if any part can be computed again."""
         node = self.node
         while isinstance(node, Filter | Project) and not probed_lists(node.expressions):
+            if any(expr.calls_python for expr in node.expressions):
+                return None
             if isinstance(node, Project):
                 if column not in node.copies:
                     return None

@@ -63,6 +63,8 @@ def drop_macro(statement: Statement) -> None:
 
 def _make(session: SessionState, entry: Entry) -> None:
     check_place(session, entry.name, "CREATE MACRO")
+    if entry.name.temporary and fold(entry.name.name) in session.functions:
+        raise QueryError(f"Catalog Error: {entry.name.name} is a Python function. Call remove_function first")
     session.cursor.execute(entry.create())
     record(session, [entry])
 
@@ -79,7 +81,7 @@ def _reason_not_to_share(session: SessionState, head: Creation, entry: Entry) ->
         return "a shared macro with this name already exists, and only CREATE OR REPLACE changes that one"
     if fold(entry.name.name) in session.catalog.built_in_functions:
         return "it has the name of a built-in function"
-    if session.entries or session.tables or session.assignments:
+    if session.entries or session.functions or session.tables or session.assignments:
         with session.catalog.cursor() as stranger:
             try:
                 stranger.execute("BEGIN")  # It ends with the cursor.

@@ -48,7 +48,9 @@ def create_view(statement: Statement) -> None:
             session.show_table(name, exists=False)
             session.cursor.execute(entry.create(replace=head.replace, deferred=deferred))
             record(session, [entry])
-    if not (name.temporary or deferred) and (session.entries or session.assignments or session.tables):
+    if not (name.temporary or deferred) and (
+        session.entries or session.assignments or session.tables or session.functions
+    ):
         _note_if_private(statement, name)
 
 
@@ -122,5 +124,6 @@ def _note_if_private(statement: Statement, name: FullName) -> None:
         except duckdb.Error:
             statement.notices.append(
                 f"View {name.name} is shared, but other connections cannot read it: it needs this one's temporary"
-                " views, macros, variables or registered tables. CREATE TEMP VIEW keeps it to this connection."
+                " views, macros, functions, variables or registered tables. CREATE TEMP VIEW keeps it to this"
+                " connection."
             )

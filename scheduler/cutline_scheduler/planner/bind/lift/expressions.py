@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 
+from cutline_common.plan.functions import PythonFunction
 from cutline_common.sql.expressions import (
     NULL,
     Cast,
@@ -63,7 +64,8 @@ class _Place(NamedTuple):
 
 
 class ExpressionLifter:
-    def __init__(self, export: Export, moment: Moment | None) -> None:
+    def __init__(self, export: Export, moment: Moment | None, python: Mapping[str, PythonFunction]) -> None:
+        self._python = python
         self._lists = export.lists
         self._moment = moment
         # Of what has been lifted so far, which includes all that feeds the expression at hand.
@@ -146,6 +148,8 @@ class ExpressionLifter:
         name, arguments = tree["function_name"], tree.get("arguments", [])
         keywords = tuple([argument.get("name", "") for argument in arguments])
         operands = self._each([argument["expression"] for argument in arguments], place)
+        if python := self._python.get(name):
+            return Function(operands, name, is_volatile=python.side_effects, is_python=True)
         function = Function(operands, name, keywords if any(keywords) else (), name in _functions().volatile)
         if not is_stable(function):
             return function

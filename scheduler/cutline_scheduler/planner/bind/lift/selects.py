@@ -31,6 +31,8 @@ def conjuncts(tree: Tree | None) -> list[Tree]:
 
 def limited(node: Node, modifier: Tree, expressions: ExpressionLifter, names: Names) -> Node:
     limit, offset = (expressions.lift(modifier[key], {}) if key in modifier else NULL for key in ("limit", "offset"))
+    if limit.calls_python or offset.calls_python:
+        raise Unsupported("its LIMIT calls a Python function")
     if modifier.get("limit_type") == "PERCENTAGE":
         pieces = ("FROM ", f" LIMIT ({limit}) % OFFSET {offset}")
         return Opaque((node,), pieces, node.columns, "limit", "LIMIT by percent needs every row")

@@ -57,7 +57,8 @@ async def distribute_range_join(
         return None
     # Only in an inner join can the stage's own SQL test the pairs.
     if node.kind is not JoinKind.INNER and (
-        probed_lists(overlap.residual) or any(each.volatile or each.is_constant for each in overlap.residual)
+        probed_lists(overlap.residual)
+        or any(each.volatile or each.calls_python or each.is_constant for each in overlap.residual)
     ):
         return None
     if await _has_few_candidates(node.kind, overlap, left, right, distributor):

@@ -113,7 +113,9 @@ def _chain(top: Window) -> list[Unary]:
 
 def _may_be_step(node: Node) -> bool:
     """A volatile expression must stay in a stage's own SQL, which tells whether a retry gives the same rows."""
-    return not probed_lists(node.expressions) and not any(expr.volatile for expr in node.expressions)
+    return not probed_lists(node.expressions) and not any(
+        expr.volatile or expr.calls_python for expr in node.expressions
+    )
 
 
 def _beneath(keys: Iterable[Expr], node: Node) -> set[Expr]:

@@ -1,0 +1,37 @@
+"""The DuckDB instance in which one task runs at a time."""
+
+from pathlib import Path
+
+import duckdb
+
+from cutline_common.plan.stages import Shuffle
+from cutline_common.plan.tasks import Task
+from cutline_common.readers.database import open_database
+from cutline_common.sql.quoting import literal
+from cutline_common.storage.scope import Storage
+
+# DuckDB takes a shuffled input for a single row, so a fragment that has one keeps the scheduler's join order.
+JOIN_OPTIMIZERS = "join_order,build_side_probe_side"
+
+
+class TaskDatabase:
+    def __init__(self, storage: Storage, memory: int, temp_dir: Path, config: dict[str, str]) -> None:
+        self.connection = open_database(storage, threads=1, memory=memory, temp_dir=temp_dir, config=config)
+        self._settings: dict[str, str] = {}
+
+    def configure(self, task: Task) -> None:
+        shuffled = any(isinstance(each.source, Shuffle) for each in task.context.stage.inputs)
+        wanted = {
+            "TimeZone": task.context.settings.timezone,
+            "disabled_optimizers": JOIN_OPTIMIZERS if shuffled else "",
+        }
+        for name, value in wanted.items():
+            if self._settings.get(name) != value:
+                self.connection.execute(f"SET GLOBAL {name} = {literal(value)}")
+                self._settings[name] = value
+
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        return self.connection.cursor()
+
+    def close(self) -> None:
+        self.connection.close()
