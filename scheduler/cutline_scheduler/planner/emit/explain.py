@@ -77,6 +77,8 @@ def _bare(expr: Expr) -> Expr:
             return value
         case FunctionName():
             return Literal(expr.name)
+        case Function(is_python=True):
+            return _bare(Function(expr.operands, expr.name.rpartition("@")[0]))
         case Function() if expr.name.isidentifier():
             keywords = [name and f"{name} := " for name in expr.keywords or [""] * len(expr.operands)]
             first, *rest = keywords or [""]
