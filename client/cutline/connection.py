@@ -9,16 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
-import pyarrow as pa
-
 from cutline import functions
 from cutline.errors import Unreachable
-from cutline.frames import check_converted
+from cutline.frames import batches_of
 from cutline.job import Job, Progress, as_dict
 from cutline.result import Result
 from cutline.transport.channel import Channel
 from cutline.transport.delivery import Delivery
-from cutline_common import ipc
+from cutline.transport.upload import Upload
 from cutline_common.config import limits
 from cutline_common.errors import CutlineError, QueryError
 from cutline_common.plan.functions import FunctionKind
@@ -125,19 +123,16 @@ class Connection:
 
     def register(self, name: str, data: Any) -> None:
         """Copy an Arrow table, a pandas or Polars DataFrame, or any Arrow stream into a temporary table."""
-        try:
-            table = pa.table(data)
-        except (pa.ArrowException, TypeError, ValueError) as error:
-            raise CutlineError(f"Cannot make a table of this {type(data).__name__}: {error}") from None
-        check_converted(data, table)
-        if pandas := table.schema.pandas_metadata:  # As in DuckDB, a DataFrame's index is not a column.
-            index = [column for column in pandas["index_columns"] if column in table.column_names]
-            table = table if isinstance(data, pa.Table) else table.drop_columns(index)
-        limits.check_registered(table.nbytes)
-        self._upload(name, ipc.to_bytes(table))
+        Upload(self._link, name, *batches_of(data)).send()
 
     def unregister(self, name: str) -> None:
-        self._upload(name, b"")
+        link = self._link
+
+        def send() -> None:
+            session = link.session
+            link.learn(session, link.call("Register", iter([pb.TablePiece(session=session, name=name)])), {})
+
+        link.persist(send)
 
     def create_function(
         self,
@@ -192,15 +187,6 @@ class Connection:
     def __repr__(self) -> str:
         return f"<Connection to {self.address}>"
 
-    def _upload(self, name: str, data: bytes) -> None:
-        link = self._link
-
-        def send() -> None:
-            session = link.session
-            link.learn(session, link.upload(session, name, data), {name: data} if data else {})
-
-        link.persist(send)
-
     def _submit(self, sql: str, parameters: Parameters, *, detach: bool, sets: list[bytes] | None = None) -> Job:
         limits.check_sql(sql)
         link = self._link
@@ -215,7 +201,7 @@ class Connection:
             if sets:
                 request.parameter_sets = True
                 pieces = (pb.TablePiece(session=request.session, name=request.request_id, arrow=each) for each in sets)
-                link.call("Bind", pieces, None)
+                link.send("Bind", pieces)
             events = link.stream("Submit", request)
             next(events)  # Until it is accepted the statement has had no effect, and may be sent again.
 

@@ -2,11 +2,13 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 import cutline
 from cutline.local_cluster.cluster import LocalCluster
+from cutline_common.config import limits
 
 STATE = """
     SET partitions = 3; SET TimeZone = 'Asia/Tokyo'; SET default_order = 'DESC';
@@ -26,6 +28,7 @@ def test_a_connection_and_its_waiting_query_outlast_the_scheduler(tmp_path):
         gone = tmp_path / "gone.csv"
         gone.write_text("a\n1\n")
         db.register("registered", pa.table({"a": [1, 2]}))
+        db.register("large", pa.table({"a": np.zeros(limits.REGISTERED_BYTES // 8 + 1)}))
         db.sql(f"{STATE}; CREATE VIEW absent AS FROM '{gone}'")
         os.rename(gone, tmp_path / "aside")
         part_read = db.sql("SELECT random() AS r FROM range(8_000_000)").batches()
@@ -44,6 +47,10 @@ def test_a_connection_and_its_waiting_query_outlast_the_scheduler(tmp_path):
         assert db.sql(QUERY, [1000]).arrow().to_pylist() == ANSWER
         with pytest.raises(cutline.QueryError, match="result"):
             part_read.read_all()
+        with pytest.raises(cutline.QueryError, match=r"earlier session\. Make or register it again"):
+            db.sql("FROM large")
+        db.register("large", pa.table({"a": [1]}))
+        assert db.sql("FROM large").num_rows == 1
         os.rename(tmp_path / "aside", gone)
         assert db.sql("FROM absent").num_rows == 1
 

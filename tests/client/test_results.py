@@ -8,7 +8,6 @@ import pytest
 
 import cutline
 from cutline.transport.delivery import Delivery
-from cutline_common.config import limits
 from cutline_common.errors import LostInput
 from cutline_common.rpc.shuffle_client import ShuffleClient
 
@@ -118,15 +117,13 @@ def test_data_frames_go_in_and_come_out(db):
     assert result.pandas()["c"].tolist() == ["v", "u"]
 
 
-def test_registered_tables_are_replaced_dropped_and_limited(db):
+def test_registered_tables_are_replaced_and_dropped(db):
     db.register("t", pa.table({"a": [1]}))
     db.register("T", pa.table({"a": np.arange(300_000)}).to_reader())
     assert db.sql("SELECT max(a) AS a FROM t").arrow().to_pylist() == [{"a": 299_999}]
     db.unregister("t")
     with pytest.raises(cutline.QueryError, match="does not exist"):
         db.sql("FROM t")
-    with pytest.raises(cutline.QueryError, match="Parquet"):
-        db.register("t", pa.table({"a": np.zeros(limits.REGISTERED_BYTES // 8 + 1)}))
     with pytest.raises(cutline.CutlineError, match="Cannot make a table of this int"):
         db.register("t", 5)
 

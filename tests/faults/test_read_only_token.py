@@ -131,6 +131,20 @@ def test_flight_sql_and_the_page_take_it(nodes, analyst):
         assert len(json.load(answer)["executors"]) == 1
 
 
+def test_it_sends_rows_only_to_temporary_tables(nodes, analyst):
+    before, frame = shared_state(nodes), pa.table({"k": range(400_000), "v": range(400_000)})
+    with pytest.raises(cutline.CutlineError, match="is read-only"):
+        analyst.executemany("INSERT INTO t VALUES (?, ?)", [(1, 1), (2, 2)])
+    analyst.executemany("CREATE TEMP TABLE mine (k INT); INSERT INTO mine VALUES (?)", [(1,), (2,)])
+    assert rows(analyst, "FROM mine") == [(1,), (2,)]
+    with adbc(nodes, username="any", password=TOKEN) as connection, connection.cursor() as cursor:
+        for name, mode in ("t", "append"), ("t", "replace"), ("n", "create"), ("n", "create_append"):
+            with pytest.raises(dbapi.Error, match="is read-only"):
+                cursor.adbc_ingest(name, frame, mode)
+        assert cursor.adbc_ingest("t", frame, temporary=True) == len(frame)
+    assert shared_state(nodes) == before
+
+
 def test_an_executor_cannot_join_with_it(nodes, analyst):
     with pytest.raises(cutline.CutlineError, match="read-only"):
         nodes.add_executor(token=TOKEN)

@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from cutline_common.sql.quoting import identifier
+from tests.client.test_register import fill
 from tests.oracle import serial_reasons
 from tests.values.samples import BEYOND_ARROW, VARIANTS, arrow_types, assert_exact, without
 
@@ -82,14 +83,18 @@ def test_a_parameter_may_name_the_files_of_a_whole_query(twins, tmp_path):
 
 @EITHER_WAY
 @pytest.mark.parametrize("maker", ["duckdb", "variant", "pyarrow"])
-def test_registered_tables(twins, maker, ending):
+@pytest.mark.parametrize("in_files", [False, True])
+def test_registered_tables(twins, maker, ending, in_files):
     if maker == "pyarrow":
         table = arrow_types().drop_columns("half")
     else:
         table = twins.duck.sql(
             VARIANTS if maker == "variant" else without([*BEYOND_ARROW, "hugeint", "time", "time_ns"])
         ).to_arrow_table()
+    if in_files:
+        fill(twins.db)
+        table = table.select(["id", "variant"]) if maker == "variant" else table  # Parquet has none inside another type.
     twins.db.register("given", table)
     twins.duck.register("given", table)
     report = assert_exact(twins, f"FROM given ORDER BY id {ending}")
-    assert_ran_as_asked(report, ending or maker == "variant")
+    assert_ran_as_asked(report, ending or (maker == "variant" and not in_files))

@@ -119,8 +119,16 @@ class Channel:
                 return
             self._closed.wait(_RETRY_SECONDS)
 
-    def upload(self, session: str, name: str, data: bytes) -> pb.SessionScript:
-        return self.call("Register", _table_pieces(session, name, data))
+    def send(self, method: str, requests: Iterator[Any]) -> Any:
+        """A call that takes as long as its requests do. Ctrl-C cancels it."""
+        self.check_open()
+        call = getattr(self._stub, method).future(requests, metadata=self.access.metadata)
+        try:
+            return call.result()
+        except grpc.RpcError as error:
+            raise self._explain(error) from None
+        finally:
+            call.cancel()
 
     def define(self, name: str, record: bytes) -> None:
         """Give the session a function, or with no bytes take it away."""
@@ -214,7 +222,7 @@ class Channel:
 
     def _snapshot(self, session: str) -> Iterator[pb.SnapshotPiece]:
         for name, data in self.tables.items():
-            yield from (pb.SnapshotPiece(session=session, table=piece) for piece in _table_pieces(session, name, data))
+            yield from (pb.SnapshotPiece(session=session, table=piece) for piece in table_pieces(session, name, data))
         for name, data in self.functions.items():
             yield from (pb.SnapshotPiece(session=session, function=each) for each in _function_pieces("", name, data))
         yield from (pb.SnapshotPiece(session=session, statement=sql) for sql in self.script.statements)
@@ -242,9 +250,9 @@ class Channel:
         return QueryError(f"The call failed with {code.name}: {detail}", ErrorKind.INTERNAL)
 
 
-def _table_pieces(session: str, name: str, data: bytes) -> Iterator[pb.TablePiece]:
+def table_pieces(session: str, name: str, data: bytes, *, more: bool = False) -> Iterator[pb.TablePiece]:
     for start in range(0, max(1, len(data)), _PIECE_BYTES):
-        yield pb.TablePiece(session=session, name=name, arrow=data[start : start + _PIECE_BYTES])
+        yield pb.TablePiece(session=session, name=name, arrow=data[start : start + _PIECE_BYTES], more=more)
 
 
 def _function_pieces(session: str, name: str, data: bytes) -> Iterator[pb.FunctionPiece]:

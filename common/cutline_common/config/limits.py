@@ -6,8 +6,9 @@ from cutline_common.errors import ErrorKind, QueryError
 SQL_BYTES = 8 * MIB
 MACRO_BYTES = MIB // 4
 PARAMETER_BYTES = 32 * MIB
-REGISTERED_BYTES = 64 * MIB
 FUNCTION_BYTES = 32 * MIB
+REGISTERED_BYTES = 64 * MIB  # In memory. Any more are in files.
+BATCH_BYTES = 256 * MIB
 BRACKET_DEPTH = 200
 PARTITIONS = 4096
 CONNECTIONS = 4096
@@ -29,7 +30,7 @@ def check_sql(sql: str) -> None:
 
 
 def check_registered(size: int) -> None:
-    advice = "Write the data as Parquet and query the files."
+    advice = "To keep more, the scheduler needs --data."
     check_size("The size of this connection's registered tables", size, REGISTERED_BYTES, advice)
 
 

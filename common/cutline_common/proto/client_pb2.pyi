@@ -208,7 +208,7 @@ class SessionScript(_message.Message):
     def statements(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def tables(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The registered tables that the session still has. They come before the statements."""
+        """The registered tables that the session has in memory. They come before the statements."""
 
     def __init__(
         self,
@@ -750,19 +750,23 @@ class TablePiece(_message.Message):
     SESSION_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     ARROW_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
     session: _builtins.str
     name: _builtins.str
     arrow: _builtins.bytes
+    more: _builtins.bool
+    """It is not the last. A Register that ends after such a piece has no effect."""
     def __init__(
         self,
         *,
         session: _builtins.str = ...,
         name: _builtins.str = ...,
         arrow: _builtins.bytes = ...,
+        more: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrow", b"arrow", "name", b"name", "session", b"session"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrow", b"arrow", "more", b"more", "name", b"name", "session", b"session"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

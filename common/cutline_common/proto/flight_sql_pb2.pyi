@@ -457,6 +457,117 @@ class CommandStatementQuery(_message.Message):
 Global___CommandStatementQuery: _TypeAlias = CommandStatementQuery  # noqa: Y015
 
 @_typing.final
+class CommandStatementIngest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class TableDefinitionOptions(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        class _IfMissing:
+            ValueType = _typing.NewType("ValueType", _builtins.int)
+            V: _TypeAlias = ValueType  # noqa: Y015
+
+        class _IfMissingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[CommandStatementIngest.TableDefinitionOptions._IfMissing.ValueType], _builtins.type):
+            DESCRIPTOR: _descriptor.EnumDescriptor
+            IF_MISSING_UNSPECIFIED: CommandStatementIngest.TableDefinitionOptions._IfMissing.ValueType  # 0
+            CREATE: CommandStatementIngest.TableDefinitionOptions._IfMissing.ValueType  # 1
+            FAIL_IF_MISSING: CommandStatementIngest.TableDefinitionOptions._IfMissing.ValueType  # 2
+
+        class IfMissing(_IfMissing, metaclass=_IfMissingEnumTypeWrapper): ...
+        IF_MISSING_UNSPECIFIED: CommandStatementIngest.TableDefinitionOptions.IfMissing.ValueType  # 0
+        CREATE: CommandStatementIngest.TableDefinitionOptions.IfMissing.ValueType  # 1
+        FAIL_IF_MISSING: CommandStatementIngest.TableDefinitionOptions.IfMissing.ValueType  # 2
+
+        class _IfExists:
+            ValueType = _typing.NewType("ValueType", _builtins.int)
+            V: _TypeAlias = ValueType  # noqa: Y015
+
+        class _IfExistsEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[CommandStatementIngest.TableDefinitionOptions._IfExists.ValueType], _builtins.type):
+            DESCRIPTOR: _descriptor.EnumDescriptor
+            IF_EXISTS_UNSPECIFIED: CommandStatementIngest.TableDefinitionOptions._IfExists.ValueType  # 0
+            FAIL: CommandStatementIngest.TableDefinitionOptions._IfExists.ValueType  # 1
+            APPEND: CommandStatementIngest.TableDefinitionOptions._IfExists.ValueType  # 2
+            REPLACE: CommandStatementIngest.TableDefinitionOptions._IfExists.ValueType  # 3
+
+        class IfExists(_IfExists, metaclass=_IfExistsEnumTypeWrapper): ...
+        IF_EXISTS_UNSPECIFIED: CommandStatementIngest.TableDefinitionOptions.IfExists.ValueType  # 0
+        FAIL: CommandStatementIngest.TableDefinitionOptions.IfExists.ValueType  # 1
+        APPEND: CommandStatementIngest.TableDefinitionOptions.IfExists.ValueType  # 2
+        REPLACE: CommandStatementIngest.TableDefinitionOptions.IfExists.ValueType  # 3
+
+        IF_NOT_EXIST_FIELD_NUMBER: _builtins.int
+        IF_EXISTS_FIELD_NUMBER: _builtins.int
+        if_not_exist: Global___CommandStatementIngest.TableDefinitionOptions.IfMissing.ValueType
+        if_exists: Global___CommandStatementIngest.TableDefinitionOptions.IfExists.ValueType
+        def __init__(
+            self,
+            *,
+            if_not_exist: Global___CommandStatementIngest.TableDefinitionOptions.IfMissing.ValueType = ...,
+            if_exists: Global___CommandStatementIngest.TableDefinitionOptions.IfExists.ValueType = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["if_exists", b"if_exists", "if_not_exist", b"if_not_exist"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class OptionsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TABLE_DEFINITION_OPTIONS_FIELD_NUMBER: _builtins.int
+    TABLE_FIELD_NUMBER: _builtins.int
+    SCHEMA_FIELD_NUMBER: _builtins.int
+    CATALOG_FIELD_NUMBER: _builtins.int
+    TEMPORARY_FIELD_NUMBER: _builtins.int
+    TRANSACTION_ID_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    table: _builtins.str
+    schema: _builtins.str
+    catalog: _builtins.str
+    temporary: _builtins.bool
+    transaction_id: _builtins.bytes
+    @_builtins.property
+    def table_definition_options(self) -> Global___CommandStatementIngest.TableDefinitionOptions: ...
+    @_builtins.property
+    def options(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        table_definition_options: Global___CommandStatementIngest.TableDefinitionOptions | None = ...,
+        table: _builtins.str = ...,
+        schema: _builtins.str = ...,
+        catalog: _builtins.str = ...,
+        temporary: _builtins.bool = ...,
+        transaction_id: _builtins.bytes = ...,
+        options: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["table_definition_options", b"table_definition_options"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["catalog", b"catalog", "options", b"options", "schema", b"schema", "table", b"table", "table_definition_options", b"table_definition_options", "temporary", b"temporary", "transaction_id", b"transaction_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CommandStatementIngest: _TypeAlias = CommandStatementIngest  # noqa: Y015
+
+@_typing.final
 class Handle(_message.Message):
     """Any command, request, ticket or result that is only a handle."""
 

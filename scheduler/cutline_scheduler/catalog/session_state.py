@@ -2,7 +2,7 @@
 
 import secrets
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
@@ -34,6 +34,7 @@ from cutline_scheduler.catalog.names import (
 )
 from cutline_scheduler.catalog.reach import Reach, callees_first, reach
 from cutline_scheduler.catalog.temporary import TEMPORARY
+from cutline_scheduler.catalog.uploads import ONE_USE_BYTES, Received, Upload, receive
 from cutline_scheduler.sources.delta import delta_table
 from cutline_scheduler.sources.lake.table import LakeTable, Version
 
@@ -68,6 +69,8 @@ class SessionState:
         self.undo: dict[Key, Entry | None] = {}  # The temporary entries that it has changed, as they were.
         self.catalog_functions: dict[str, str] = {}  # The macros that stand in for them during this statement.
         self.tables: dict[str, pa.Table] = {}  # Registered, by name.
+        self.uploads: dict[FullName, Upload] = {}  # Registered too, but in files. DuckDB knows each by a view.
+        self._closed = False
         self.functions: dict[str, PythonFunction] = {}  # By folded name.
         # Never closed, only dropped: closing it would close the cursors that its running jobs still plan with.
         self.cursor = catalog.cursor()
@@ -149,6 +152,8 @@ class SessionState:
 
     def version(self, name: FullName, at: int | datetime | None = None) -> Version | None:
         """A table as this connection sees it now."""
+        if upload := self.uploads.get(name.folded):
+            return upload
         if not (self.catalog.table_folder or name.schema.is_iceberg):
             return None
         table = self.table(name)
@@ -167,14 +172,16 @@ class SessionState:
         if f"/{TEMPORARY}" in key:
             name = next((each for each in self.temporary_tables() if self.table(each).location == key), None)
             if not name:
-                raise QueryError("The temporary table went with this connection's earlier session. Make it again")
+                raise QueryError(
+                    "The temporary table went with this connection's earlier session. Make or register it again"
+                )
         if not (version := name and self.version(name, at)):
             raise QueryError(f"Catalog Error: Table with name {name.name if name else key} does not exist!")
         return version
 
     def table_key(self, parts: Sequence[str]) -> str:
         for name in self.meanings(written := QualifiedName(tuple(parts[:-1]), parts[-1])):
-            if self.has_temporary_table(name):
+            if self.has_temporary_table(name) and not self.is_registered(name):
                 return self.table(name).location
             if self.entry(Kind.VIEW, name) or self.is_registered(name):
                 raise QueryError(f"Binder Error: {written} is no Delta or Iceberg table, and has no earlier versions")
@@ -294,26 +301,70 @@ class SessionState:
     # Registered tables
 
     def is_registered(self, name: FullName) -> bool:
-        return name.temporary and fold(name.name) in map(fold, self.tables)
+        return name.folded in self.uploads or (name.temporary and fold(name.name) in map(fold, self.tables))
 
-    def register(self, name: str, table: pa.Table) -> None:
-        others = sum(other.nbytes for key, other in self.tables.items() if fold(key) != fold(name))
-        limits.check_registered(others + table.nbytes)
-        source = f"{name} (arriving)"
+    def holds(self, received: Received) -> bool:
+        return any(received is each for each in self.uploads.values())
+
+    def receive(
+        self, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, one_use: bool = False
+    ) -> Received:
+        """The rows, ready to be registered. Any thread may call it."""
+        room = limits.REGISTERED_BYTES - self._size_beside(name)
+        return receive(schema, batches, min(room, ONE_USE_BYTES) if one_use else room, self.catalog.temporary)
+
+    def register(self, name: str, table: Received) -> None:
+        """If it fails, the earlier table of that name stays."""
+        full = FullName(TEMP_SCHEMA, name)
+        if not self.is_registered(full) and (
+            self.view(full) or (self.has_temporary_table(full) and self.version(full))
+        ):
+            raise QueryError(f"Catalog Error: A temporary table or view with name {identifier(name)} already exists!")
+        if isinstance(table, Upload):
+            self._forget(full)
+            table.definition = msgspec.structs.replace(table.definition, name=name)
+            self.show_table(full, exists=True)
+            self.uploads, self.has_files = self.uploads | {full.folded: table}, True
+            if self._closed:
+                table.discard()
+            return
+        limits.check_registered(self._size_beside(name) + table.nbytes)
+        source, copy = f"{name} (arriving)", identifier(f"{name} (arrived)")
         self.cursor.register(source, table)
         try:
-            self.cursor.execute(f"CREATE OR REPLACE TEMP TABLE {identifier(name)} AS FROM {identifier(source)}")
+            self.cursor.execute(f"CREATE OR REPLACE TEMP TABLE {copy} AS FROM {identifier(source)}")
         finally:
             self.cursor.unregister(source)
-        self.tables = {key: other for key, other in self.tables.items() if fold(key) != fold(name)} | {name: table}
+        self._forget(full)
+        self.cursor.execute(f"ALTER TABLE temp.main.{copy} RENAME TO {identifier(name)}")
+        self.tables = self.tables | {name: table}
 
     def unregister(self, name: str) -> None:
-        self.cursor.execute(f"DROP TABLE temp.main.{identifier(name)}")
-        self.tables = {key: other for key, other in self.tables.items() if fold(key) != fold(name)}
+        full = FullName(TEMP_SCHEMA, name)
+        if not (self.is_registered(full) or (self.has_temporary_table(full) and not self.version(full))):
+            raise QueryError(f"Catalog Error: Table with name {name} does not exist, or was not registered!")
+        self._forget(full)
 
     def close(self) -> None:
+        self._closed = True
+        for upload in self.uploads.values():
+            upload.discard()
         if self.has_files:
             threading.Thread(target=self.catalog.remove_temporary_tables, args=(self.id,), daemon=False).start()
+
+    def _forget(self, name: FullName) -> None:
+        """A registered table, or the view of one whose files went with an earlier session."""
+        if self.has_temporary_table(name):
+            self.show_table(name, exists=False)
+        elif self.is_registered(name):
+            self.cursor.execute(f"DROP TABLE {name.sql}")
+        self.tables = {key: other for key, other in self.tables.items() if fold(key) != fold(name.name)}
+        if upload := self.uploads.get(name.folded):
+            self.uploads = {key: other for key, other in self.uploads.items() if other is not upload}
+            upload.discard()
+
+    def _size_beside(self, name: str) -> int:
+        return sum(other.nbytes for key, other in self.tables.items() if fold(key) != fold(name))
 
     def _using(self) -> list[str]:
         return [_use(self.schema)] if self.schema != DEFAULT_SCHEMA and self.schema in self.catalog.schemas else []

@@ -8,11 +8,11 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterat
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from cutline_common import ipc
 from cutline_common.config import limits
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.plan.functions import PythonFunction
@@ -27,7 +27,7 @@ from cutline_scheduler.catalog.session_state import SessionSnapshot, SessionStat
 from cutline_scheduler.jobs.coordinator import Coordinator
 from cutline_scheduler.jobs.machine.commands import Log
 from cutline_scheduler.jobs.requests import JobRequest, JobState
-from cutline_scheduler.session import replay
+from cutline_scheduler.session import arrivals, replay
 from cutline_scheduler.session.redaction import redact
 from cutline_scheduler.sources import rejected_rows
 from cutline_scheduler.state_store import StateStore
@@ -174,14 +174,25 @@ class Session:
     async def tables(self, wanted: Callable[[str], bool]) -> Listing:
         return await self._off_loop(lambda: inspection.tables(self._state, wanted))
 
-    async def register(self, name: str, data: bytes) -> None:
-        """Make a temporary table of an IPC stream. No bytes drops it."""
+    async def register(self, name: str, pieces: AsyncIterator[bytes], *, one_use: bool = False) -> None:
+        """Make a temporary table of an IPC stream. Statements may run while it arrives."""
+        async with self.following():
+            received = await arrivals.receive(pieces, partial(self._state.receive, name, one_use=one_use))
 
         def change() -> None:
-            if data:
-                self._state.register(name, ipc.to_checked_table(data))
-            else:
-                self._state.unregister(name)
+            self._state.register(name, received)
+            self._note_script()
+
+        try:
+            await self._off_loop(change)
+        except BaseException:
+            if not self._state.holds(received):
+                arrivals.discard(received)
+            raise
+
+    async def unregister(self, name: str) -> None:
+        def change() -> None:
+            self._state.unregister(name)
             self._note_script()
 
         await self._off_loop(change)

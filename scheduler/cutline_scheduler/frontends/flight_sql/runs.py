@@ -1,16 +1,15 @@
-"""One run of a client's statement: a job for each row of parameters, and their results as one."""
+"""One run of a client's statement: a query has a job for each row of parameters, and their results as one."""
 
 import asyncio
 import secrets
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
 import pyarrow as pa
 
 from cutline_common.errors import ErrorKind, QueryError
-from cutline_common.sql.parameters import Parameters
-from cutline_scheduler.frontends.flight_sql.connections import FlightConnection
+from cutline_scheduler.frontends.flight_sql.prepared import PreparedStatement
 from cutline_scheduler.jobs.coordinator import Coordinator
 
 POLL_PATIENCE_SECONDS = 20.0
@@ -18,18 +17,16 @@ _NO_COLUMNS = pa.schema([])
 
 
 class StatementRun:
-    def __init__(
-        self, coordinator: Coordinator, connection: FlightConnection, sql: str, rows: Iterable[Parameters]
-    ) -> None:
+    def __init__(self, coordinator: Coordinator, statement: PreparedStatement) -> None:
         self.handle = secrets.token_bytes(16)
-        self.connection = connection
+        self.connection = statement.connection
         self.jobs: list[str] = []
         self.notices: list[str] = []
         self.schema = _NO_COLUMNS
         self.rows = 0
         self._coordinator = coordinator
         self._silence: asyncio.TimerHandle | None = None
-        self._task = asyncio.create_task(self._execute(sql, rows))
+        self._task = asyncio.create_task(self._execute(statement))
         self._task.add_done_callback(self._ended)
 
     @property
@@ -71,11 +68,12 @@ class StatementRun:
             self._coordinator.release(job)
         return self._task.cancel()
 
-    async def _execute(self, sql: str, rows: Iterable[Parameters]) -> None:
-        coordinator, schemas = self._coordinator, []
+    async def _execute(self, statement: PreparedStatement) -> None:
+        coordinator, sql, schemas = self._coordinator, statement.sql, []
+        sets = await asyncio.to_thread(statement.as_sets)
         async with self.connection.session() as session, session.following():
-            for parameters in rows:
-                outcome = await session.execute(sql, parameters, attended=True)
+            for parameters in [None] if sets else statement.rows():
+                outcome = await session.execute(sql, parameters, attended=True, sets=sets)
                 self.notices += outcome.notices
                 if job := outcome.as_job(coordinator, sql):
                     self.jobs.append(job)
@@ -90,6 +88,15 @@ class StatementRun:
     def _ended(self, task: asyncio.Task[None]) -> None:
         if task.cancelled() or task.exception():
             self.discard()
+
+
+async def rows_written(coordinator: Coordinator, statement: PreparedStatement) -> int:
+    run = StatementRun(coordinator, statement)
+    try:
+        await run.wait()
+        return await run.rows_written()
+    finally:
+        run.discard()
 
 
 def _common(schemas: list[pa.Schema]) -> pa.Schema:

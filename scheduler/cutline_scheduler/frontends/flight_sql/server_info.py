@@ -37,7 +37,7 @@ def _facts() -> dict[int, tuple[int, Any]]:
         5: (_FLAG, False),  # Substrait
         8: (_MASK, 0),  # Flight's own calls for transactions: none
         9: (_FLAG, True),  # Cancel
-        10: (_FLAG, False),  # Bulk ingestion
+        10: (_FLAG, True),  # Bulk ingestion
         500: (_FLAG, False),  # CREATE CATALOG
         501: (_FLAG, True),  # CREATE SCHEMA
         502: (_FLAG, True),  # CREATE TABLE

@@ -17,11 +17,11 @@ from cutline_common.errors import QueryError
 from cutline_common.proto import flight_sql_pb2 as pb
 from cutline_common.rpc.auth import Access
 from cutline_common.sql.quoting import identifier, literal
-from cutline_scheduler.frontends.flight_sql import calls, metadata, wire
+from cutline_scheduler.frontends.flight_sql import calls, ingestion, metadata, wire
 from cutline_scheduler.frontends.flight_sql.calls import FlightCall
 from cutline_scheduler.frontends.flight_sql.connections import FlightConnection, FlightConnections
 from cutline_scheduler.frontends.flight_sql.prepared import PreparedStatement, gives_rows
-from cutline_scheduler.frontends.flight_sql.runs import StatementRun
+from cutline_scheduler.frontends.flight_sql.runs import StatementRun, rows_written
 from cutline_scheduler.jobs.coordinator import Coordinator
 from cutline_scheduler.session.sessions import Sessions
 
@@ -33,7 +33,6 @@ _TICKET = "TicketStatementQuery"
 _SOME_COLUMNS = pa.schema({"unknown": pa.string()})
 _ADVICE = {
     "BeginTransaction": "Say BEGIN and COMMIT in SQL, and turn autocommit on.",
-    "CommandStatementIngest": "Write the data as Parquet and query the files.",
     "CommandStatementSubstraitPlan": "Send SQL.",
     "CreatePreparedSubstraitPlan": "Send SQL.",
 }
@@ -139,6 +138,10 @@ class FlightSql:
     async def do_put(self, call: FlightCall) -> None:
         messages = [await call.request(pb.FlightData)]
         name, body = wire.command_of(messages[0].flight_descriptor)
+        if name == "CommandStatementIngest":
+            if (command := pb.CommandStatementIngest.FromString(body)).transaction_id:
+                raise _unsupported("BeginTransaction")
+            return await _reply_count(await ingestion.ingest(command, messages[0], call, self._coordinator), call)
         statement = self._statement(name, body, call.connection)
         size = messages[0].ByteSize()
         async for data in call.requests:
@@ -149,13 +152,7 @@ class FlightSql:
         if name == "CommandPreparedStatementQuery":
             self._prepared[_handle(body)] = statement
             return await call.reply(pb.PutResult(app_metadata=body))
-        run = StatementRun(self._coordinator, statement.connection, statement.sql, statement.rows())
-        try:
-            await run.wait()
-            count = pb.DoPutUpdateResult(record_count=await run.rows_written())
-        finally:
-            run.discard()
-        await call.reply(pb.PutResult(app_metadata=count.SerializeToString()))
+        await _reply_count(await rows_written(self._coordinator, statement), call)
 
     async def do_action(self, call: FlightCall) -> None:
         action = await call.request(pb.Action)
@@ -237,8 +234,7 @@ class FlightSql:
         return _info(descriptor, table.schema, descriptor.cmd, -1)
 
     def _start(self, name: str, body: bytes, connection: FlightConnection) -> StatementRun:
-        statement = self._statement(name, body, connection)
-        return StatementRun(self._coordinator, statement.connection, statement.sql, statement.rows())
+        return StatementRun(self._coordinator, self._statement(name, body, connection))
 
     def _statement(self, name: str, body: bytes, connection: FlightConnection) -> PreparedStatement:
         if name in ("CommandStatementQuery", "CommandStatementUpdate"):
@@ -257,6 +253,10 @@ class FlightSql:
     def _discard(self, run: StatementRun) -> None:
         self._runs.pop(run.handle, None)
         run.discard()
+
+
+async def _reply_count(count: int, call: FlightCall) -> None:
+    await call.reply(pb.PutResult(app_metadata=pb.DoPutUpdateResult(record_count=count).SerializeToString()))
 
 
 async def _send(batch: pa.RecordBatch, call: FlightCall) -> None:

@@ -57,12 +57,16 @@ def batch_data(batch: pa.RecordBatch) -> Iterator[pb.FlightData]:
 
 def to_table(messages: Iterable[pb.FlightData]) -> pa.Table | None:
     """None if the messages hold no Arrow data, not even a schema."""
-    pieces = []
-    for message in messages:
-        if header := message.data_header:
-            header += bytes(-len(header) % 8)
-            pieces += [struct.pack("<ii", -1, len(header)), header, message.data_body]
+    pieces = [piece for message in messages for piece in stream_pieces(message)]
     return ipc.to_table(b"".join(pieces)) if pieces else None
+
+
+def stream_pieces(message: pb.FlightData) -> list[bytes]:
+    """Its part of an IPC stream."""
+    if not (header := message.data_header):
+        return []
+    header += bytes(-len(header) % 8)
+    return [struct.pack("<ii", -1, len(header)) + header, message.data_body]
 
 
 def _slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:

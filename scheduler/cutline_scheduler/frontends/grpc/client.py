@@ -23,6 +23,7 @@ from cutline_common.rpc import statuses
 from cutline_common.rpc.auth import Access
 from cutline_common.sql import parameters
 from cutline_scheduler.catalog.session_state import SessionSnapshot
+from cutline_scheduler.frontends.grpc import uploads
 from cutline_scheduler.frontends.grpc.callers import Callers
 from cutline_scheduler.jobs.coordinator import Coordinator
 from cutline_scheduler.jobs.requests import JobState, JobStatus, ResultPart
@@ -171,13 +172,7 @@ class ClientService:
 
     @_call
     async def Register(self, pieces: AsyncIterator[pb.TablePiece], _: Context) -> pb.SessionScript:
-        data, last = bytearray(), pb.TablePiece()
-        async for last in pieces:
-            data += last.arrow
-            limits.check_registered(len(data))
-        session = self._sessions.get(last.session)
-        await session.register(last.name, bytes(data))
-        return _script(session)
+        return _script(await uploads.register(aiter(pieces), self._sessions))
 
     @_call
     async def Bind(self, pieces: AsyncIterator[pb.TablePiece], _: Context) -> pb.Nothing:

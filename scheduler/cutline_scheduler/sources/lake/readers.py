@@ -62,7 +62,11 @@ def versions_in_use(location: str) -> frozenset[int]:
 def on_release(listener: Callable[[str], None]) -> Callable[[], None]:
     """Tell it a table's location, on any thread, when a version goes out of use. Returns what ends that."""
     _listeners.append(listener)
-    return lambda: _listeners.remove(listener)
+    return lambda: ignore_releases(listener)
+
+
+def ignore_releases(listener: Callable[[str], None]) -> None:
+    _listeners.remove(listener)
 
 
 def keep(plan: object, holds: list[Hold]) -> None:

@@ -64,7 +64,7 @@ def create_table(statement: Statement) -> Answer:
             return None
         raise mistaken(name, "View", "replace with") if head.replace else taken("View", name)
     if head.if_not_exists and (session.is_registered(name) or session.version(name)):
-        session.show_table(name, exists=not session.is_registered(name))
+        session.show_table(name, exists=session.version(name) is not None)
         return None
     if query:
         opening, query = sql.removesuffix(query), queries.resolve_pivots(statement.with_sql(query)).sql

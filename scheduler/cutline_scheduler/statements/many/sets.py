@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import chain
 from typing import Any, Self
 
 import duckdb
@@ -42,6 +43,7 @@ class ParameterTable:
 
     def __init__(self, statement: Statement, chunks: Iterable[Chunk]) -> None:
         self.size = 0
+        self._loaded = False
         self._name = f"parameters {secrets.token_hex(4)}"
         self.sql = f"temp.main.{identifier(self._name)}"
         self._statement = statement
@@ -56,16 +58,15 @@ class ParameterTable:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.size:
+        if self._loaded:
             self._statement.session.unregister(self._name)
 
     def load(self, expressions: Iterable[str]) -> None:
         self._variants = {tuple(parameter_names(each)): set() for each in expressions}
-        tables = [self._table(chunk, 0) for chunk in self._chunks]
-        table = pa.concat_tables(tables)
-        table = table.set_column(0, NUMBER, pa.array(range(len(table)), pa.int64()))
-        self._statement.session.register(self._name, table)
-        self.size = len(table)
+        batches, session = map(self._batch, self._chunks), self._statement.session
+        first = next(batches)
+        session.register(self._name, session.receive(self._name, first.schema, chain([first], batches), one_use=True))
+        self._loaded = True
 
     def expression(self, text: str, cast: Callable[[str], str]) -> str:
         """One that was given to `load`. `cast` brings each of its variants to one type."""
@@ -97,20 +98,21 @@ class ParameterTable:
                 raise NeedsConstants
         return replace_parameters(text, column)
 
-    def _table(self, chunk: Chunk, start: int) -> pa.Table:
+    def _batch(self, chunk: Chunk) -> pa.RecordBatch:
         statement = self._statement
         statement.check_cancelled()
         dispatch.check_parameters([statement.sql], chunk.columns if chunk.names is None else None)
         given = chunk.columns if chunk.names is None else dict(zip(chunk.names, chunk.columns, strict=True))
         values = replace(statement, parameters=given).values(frozenset(self._names)) or {}
-        columns, codes = {NUMBER: pa.array(range(start, start + chunk.size), pa.int64())}, {}
+        columns, codes = {NUMBER: pa.array(range(self.size, self.size + chunk.size), pa.int64())}, {}
         for at, name in enumerate(self._names):
             codes[name], texts = self._spelled(values[name])
             columns[f"cutline_type{at}"] = pa.array(codes[name], pa.int32())
             columns[f"cutline_text{at}"] = pa.array(texts, pa.string())
         for names, variants in self._variants.items():
             variants.update(zip(*(codes[name] for name in names), strict=True))
-        return pa.table(columns)
+        self.size += chunk.size
+        return pa.record_batch(columns)
 
     def _spelled(self, values: Sequence[Any]) -> tuple[list[int], list[str | None]]:
         """DuckDB is asked for the type of one value of each class, and about every value that has no class."""

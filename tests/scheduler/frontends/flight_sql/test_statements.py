@@ -129,8 +129,8 @@ def test_errors_name_their_cause_and_leave_the_connection_usable(cursor, sql, pa
 
 
 def test_what_is_not_supported_says_so(cursor):
-    with pytest.raises(NotSupportedError, match="Write the data as Parquet"):
-        cursor.adbc_ingest("t", pa.table({"a": [1]}))
+    with pytest.raises(NotSupportedError, match="Send SQL"):
+        cursor.execute(b"a Substrait plan")
 
 
 def test_updates_count_their_rows(cursor, raw, tmp_path):

@@ -1,0 +1,163 @@
+"""Rows that a client sends. A few stay in memory, and more become Parquet files in the temporary tables' folder."""
+
+import secrets
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import TypeAlias
+
+import pyarrow as pa
+
+from cutline_common.config import limits
+from cutline_common.config.settings import MIB
+from cutline_common.readers.sandbox import open_sandboxed
+from cutline_common.sql.quoting import identifier, literal
+from cutline_common.sql.types import SqlType
+from cutline_common.storage.schemes import filesystem_of
+from cutline_common.storage.scope import Storage
+from cutline_scheduler.catalog.temporary import TemporaryFolders
+from cutline_scheduler.sources.delta.types import declared_field, stored_type
+from cutline_scheduler.sources.lake import readers
+from cutline_scheduler.sources.lake.definition import Definition, TableColumn
+from cutline_scheduler.sources.lake.table import FileLayout, LakeFile
+
+ONE_USE_BYTES = 4 * MIB  # For a single statement, files are quicker than more rows than this in its plan.
+_FILE_BYTES = 32 * MIB
+_FILE_BATCHES = 4096
+_WRITERS = 3  # While one waits for the disk or the store, the others encode.
+# Dictionaries and compression would cost several times what the plain encoding does.
+_OPTIONS = (
+    "FORMAT parquet, COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0, WRITE_BLOOM_FILTER false, "
+    "GEOPARQUET_VERSION 'BOTH', USE_TMP_FILE false"
+)
+# Parquet has these, though Delta does not.
+_STORED_AS_THEY_ARE = {"TIMESTAMP_NS", "TIME", "UTINYINT", "USMALLINT", "UINTEGER", "UBIGINT"}
+
+
+@dataclass(eq=False)
+class Upload:
+    """The one `Version` of a table that has no log."""
+
+    location: str
+    identity: str
+    definition: Definition
+    layout: FileLayout
+    files: Sequence[LakeFile]
+    remove: Callable[[], None]
+    number: int = 0
+
+    def bounds(self, column: str) -> Sequence[tuple[str, str] | None]:
+        return [None] * len(self.files)
+
+    def discard(self) -> None:
+        """Its files go once no job reads them. It never waits."""
+
+        once = threading.Lock()
+
+        def released(location: str) -> None:
+            if location == self.location and not readers.versions_in_use(location) and once.acquire(blocking=False):
+                readers.ignore_releases(released)
+                threading.Thread(target=self.remove, name="discarding", daemon=False).start()
+
+        readers.on_release(released)
+        released(self.location)
+
+
+Received: TypeAlias = pa.Table | Upload
+
+
+def receive(
+    schema: pa.Schema, batches: Iterable[pa.RecordBatch], room: int, folders: TemporaryFolders | None
+) -> Received:
+    """A table if it takes no more than `room` bytes. If `batches` raises, no file is left."""
+    batches, first, size = iter(batches), deque[pa.RecordBatch](), 0
+    for batch in batches:
+        first.append(batch)
+        if (size := size + batch.nbytes) > room:
+            if folders:
+                return _store(schema, chain((first.popleft() for _ in range(len(first))), batches), folders)
+            limits.check_registered(size)
+    return pa.Table.from_batches(first, schema)
+
+
+def _store(schema: pa.Schema, batches: Iterator[pa.RecordBatch], folders: TemporaryFolders) -> Upload:
+    id = f"upload-{secrets.token_hex(8)}"
+    folder = folders.of(id).path
+    folders.claim(id)
+    try:
+        with tempfile.TemporaryDirectory() as scratch, _Writer(schema, folder, scratch) as writer:
+            files = writer.write(batches)
+    except BaseException:
+        folders.remove(id)
+        raise
+    return Upload(folder, folder, writer.definition, writer.layout, files, lambda: folders.remove(id))
+
+
+class _Writer:
+    """DuckDB gives the columns their types, as it does those of a table in memory, and writes the files."""
+
+    def __init__(self, schema: pa.Schema, folder: str, scratch: str) -> None:
+        self._schema, self._folder, self._scratch = schema, folder, Path(scratch)
+        self._filesystem = filesystem_of(folder)
+        reached = Storage((scratch if self._filesystem.remote else folder,))
+        self._duckdb = open_sandboxed(reached, {"threads": 1, "temp_directory": "", "async_threads": 0})
+        self._duckdb.register("given", pa.RecordBatchReader.from_batches(schema, []))
+        described = self._duckdb.execute("CREATE TEMP TABLE typed AS FROM given; DESCRIBE typed").fetchall()
+        self.definition = Definition("", tuple(TableColumn(name, type_) for name, type_, *_ in described))
+        self.layout = FileLayout(tuple(declared_field(name, _stored(type_)) for name, type_, *_ in described))
+        self._threads = ThreadPoolExecutor(_WRITERS, "uploading")
+
+    def __enter__(self) -> "_Writer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.shutdown()
+        self._duckdb.close()
+
+    def write(self, batches: Iterator[pa.RecordBatch]) -> list[LakeFile]:
+        with self._filesystem.explained(self._folder):
+            self._filesystem.open_folder(self._folder)
+        files = list[Future[LakeFile]]()
+        for number, group in enumerate(_grouped(batches)):
+            if number >= _WRITERS:
+                files[number - _WRITERS].result()
+            files.append(self._threads.submit(self._file, f"{number:08}.parquet", group))
+        return [file.result() for file in files]
+
+    def _file(self, name: str, batches: list[pa.RecordBatch]) -> LakeFile:
+        fields, filesystem = self.layout.fields, self._filesystem
+        items = ", ".join(f"CAST(#{at} AS {each.type}) AS {identifier(each.name)}" for at, each in enumerate(fields, 1))
+        whole = ", ".join(f"{literal(each.name)}: 'NULL'" for each in fields if each.type == "VARIANT")
+        options = f"{_OPTIONS}, SHREDDING {{{whole}}}" if whole else _OPTIONS
+        with (
+            filesystem.explained(self._folder),
+            filesystem.staged(self._folder, name, self._scratch, lambda _: nullcontext()) as path,
+            self._duckdb.cursor() as cursor,
+        ):
+            cursor.register("given", pa.RecordBatchReader.from_batches(self._schema, batches))
+            [(rows,)] = cursor.execute(
+                f"COPY (SELECT {items} FROM given) TO {literal(str(path))} ({options})"
+            ).fetchall()
+            return LakeFile(f"{self._folder}/{name}", path.stat().st_size, rows)
+
+
+def _grouped(batches: Iterator[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
+    group, size = [], 0
+    for batch in batches:
+        group.append(batch)
+        size += max(pa.ipc.get_record_batch_size(batch), _FILE_BYTES // _FILE_BATCHES)
+        if size >= _FILE_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _stored(declared: str) -> SqlType:
+    return SqlType.parse(declared) if declared in _STORED_AS_THEY_ARE else stored_type(declared)
