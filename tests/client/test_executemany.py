@@ -19,18 +19,20 @@ REPEATS = [(1, "a", 1), (2, "b", 2), (1, "c", 3), (None, "d", 4), (0, "e", 5), (
 INSERT = "INSERT INTO t VALUES (?, ?, ?)"
 
 
-def both(db, columns, sql, rows):
+def both(db, columns, sql, rows, keys=1):
     """Returns the statements of the jobs that had tasks."""
     with duckdb.connect() as duck:
         duck.execute("SET TimeZone = 'UTC'")
         for run in duck.execute, db.sql:
             run(f"SET TimeZone = 'UTC'; CREATE TEMP TABLE t ({columns})")
-            run("INSERT INTO t (k) VALUES (0)")
+            run(f"INSERT INTO t (k) FROM range({keys})")
         duck.executemany(sql, rows)
         before = {job["id"] for job in db.jobs()}
         db.executemany(sql, iter(rows))
         jobs = [job for job in db.jobs() if job["id"] not in before and db.report(job["id"])["stages"]]
-        query = "SELECT CAST(t AS VARCHAR) AS row FROM t" + " ORDER BY ALL" * ("UPDATE" in sql or "REPLACE" in sql)
+        query = "SELECT CAST(t AS VARCHAR) AS row FROM t" + " ORDER BY ALL" * (
+            "UPDATE" in sql or "INSERT INTO" not in sql
+        )
         assert db.sql(query).arrow()["row"].to_pylist() == [row for (row,) in duck.sql(query).fetchall()]
     return jobs
 
@@ -75,6 +77,17 @@ def test_repeated_keys_need_no_more_jobs(db, sql):
 )
 def test_a_set_sees_what_the_earlier_ones_did(db, sql, rows):
     both(db, KEYED, sql, rows)
+
+
+@pytest.mark.parametrize(
+    ("sql", "rows"),
+    [
+        ("UPDATE t SET v = ?, n = n * 10 + ? WHERE t.k = ?", [(k or "a", k % 3, k) for k in (*range(60), 0, 2**40)]),
+        ("DELETE FROM t WHERE k = $k AND n = $n", [{"k": k, "n": 7} for k in (*range(0, 99, 2), "5", None, 2)]),
+    ],
+)
+def test_changes_by_key_are_made_together(db, sql, rows):
+    assert len(both(db, KEYED, sql, rows, keys=100)) < 12
 
 
 @pytest.mark.parametrize(

@@ -120,6 +120,15 @@ def test_a_client_that_leaves_midway_leaves_no_files(full, data):
     eventually(lambda: not uploads(data))
 
 
+def test_on_s3(s3):
+    with cutline.local(1, memory="1GB", data=[s3.url("uploads")]) as db:
+        db.register("t", reader([BATCH] * 20))
+        assert rows(db, "SELECT count(*), max(n) FROM t") == [(10_000_000, 499_999)]
+        assert len([key for key in s3.keys("uploads/") if key.endswith(".parquet")]) == 3
+        db.unregister("t")
+        eventually(lambda: not s3.keys("uploads/"))
+
+
 def test_the_types_of_pandas_and_polars(full, monkeypatch):
     monkeypatch.setattr(frames, "_PANDAS_CELLS", 8)
     monkeypatch.setattr(frames, "_BATCH_BYTES", 64)

@@ -93,8 +93,10 @@ def test_registered_tables(twins, maker, ending, in_files):
         ).to_arrow_table()
     if in_files:
         fill(twins.db)
-        table = table.select(["id", "variant"]) if maker == "variant" else table  # Parquet has none inside another type.
+        table = (
+            table.select(["id", "variant"]) if maker == "variant" else table
+        )  # Parquet has none inside another type.
     twins.db.register("given", table)
     twins.duck.register("given", table)
     report = assert_exact(twins, f"FROM given ORDER BY id {ending}")
-    assert_ran_as_asked(report, ending or (maker == "variant" and not in_files))
+    assert_ran_as_asked(report, ending or maker == "variant")

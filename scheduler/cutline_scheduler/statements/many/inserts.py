@@ -1,39 +1,26 @@
 """INSERT ... VALUES for every set of parameters, as INSERT ... SELECT from a table of the sets."""
 
-from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 
 from cutline_common.sql.quoting import fold, identifier
 from cutline_common.sql.tokens import tokens
-from cutline_scheduler.catalog.entries import MACROS
-from cutline_scheduler.catalog.readying import begin_statement
 from cutline_scheduler.sources.lake.definition import Definition, TableColumn
-from cutline_scheduler.statements.clauses import Clauses, numbered, rows_of
+from cutline_scheduler.sources.lake.table import Version
+from cutline_scheduler.statements.clauses import Clauses, numbered
 from cutline_scheduler.statements.dml import columns, conflicts
 from cutline_scheduler.statements.dml.constraints import checked
 from cutline_scheduler.statements.dml.insert import read_columns
-from cutline_scheduler.statements.dml.syntax import check_rowwise, read_head
-from cutline_scheduler.statements.many.sets import NUMBER, NeedsConstants, ParameterTable
-from cutline_scheduler.statements.statement import Statement
-from cutline_scheduler.statements.table_write import visible_version
+from cutline_scheduler.statements.dml.syntax import Head, check_rowwise
+from cutline_scheduler.statements.many.plans import Plan, by_key, in_turns
+from cutline_scheduler.statements.many.sets import NUMBER, ParameterTable
 from cutline_scheduler.statements.token_reader import parameter_names
 
 
-@dataclass(frozen=True)
-class Plan:
-    statements: list[str]
-    count: int | None = None  # The answer, if not the sum of theirs.
-
-
-def plan_insert(statement: Statement, sets: ParameterTable) -> Plan | None:
+def plan_insert(head: Head, base: Version, sets: ParameterTable) -> Plan | None:
     """None if the sets must be run one by one."""
-    session = statement.session
-    begin_statement(session, statement.sql, statement.notices)
-    head = read_head(statement)
-    reader, base = head.reader, visible_version(session, head.handle.table)
+    statement, reader = head.statement, head.reader
     by_name, names = read_columns(reader)
-    if by_name or head.with_clause or not (base and reader.sees("VALUES (")) or _may_read_tables(statement):
+    if by_name or not reader.sees("VALUES ("):
         return None
     rows: list[list[str]] = []
     while reader.take(", (" if rows else "VALUES ("):
@@ -52,10 +39,7 @@ def plan_insert(statement: Statement, sets: ParameterTable) -> Plan | None:
         return None
 
     sets.load(cell for cells in rows for cell in cells)
-    try:
-        selects = [_select(sets, filled, cells, at, len(rows)) for at, cells in enumerate(rows)]
-    except NeedsConstants:
-        return None
+    selects = [_select(sets, filled, cells, at, len(rows)) for at, cells in enumerate(rows)]
     check_rowwise(head, f"row({selects[0][1]})", sets.sql)
     source = " UNION ALL ".join(f"SELECT {items}, {number} FROM {sets.sql}" for number, items in selects)
     listed = columns.name_list(filled)
@@ -65,8 +49,7 @@ def plan_insert(statement: Statement, sets: ParameterTable) -> Plan | None:
         return Plan([f"{opening} SELECT {listed} FROM {source} {f'ORDER BY {NUMBER}' * (len(rows) > 1)} {ending}"])
 
     keyed = list(map(identifier, definition.keys[0].columns))
-    alone = f"CASE WHEN {' OR '.join(f'{name} IS NULL' for name in keyed)} THEN {NUMBER} END"
-    window = f"PARTITION BY {', '.join(keyed)}, {alone} ORDER BY {NUMBER}"
+    window = by_key(keyed)
     if (replaced := _overwritten(conflict, filled)) is not None and not definition.checks:
         # A new row has its first set's values, but for the columns that later sets replace.
         whole = f"({window} ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)"
@@ -77,24 +60,9 @@ def plan_insert(statement: Statement, sets: ParameterTable) -> Plan | None:
         given = checked(Definition(definition.name, (*filled, TableColumn(NUMBER, "BIGINT"))), f"FROM {source}")
         merged = f"SELECT {items} FROM ({given}) QUALIFY row_number() OVER ({window}) = 1 ORDER BY {NUMBER}"
         return Plan([f"{opening} {merged} {ending}"], sets.size)
-    # Each update may depend on the one before. Sets with different keys cannot affect each other.
-    turn = f"row_number() OVER ({window})"
-    [(turns,)] = rows_of(statement, f"SELECT max(turn) FROM (SELECT {turn} AS turn FROM {source})")
-    select = f"{opening} SELECT {listed} FROM {source} QUALIFY {turn}"
-    return Plan([f"{select} = {each} ORDER BY {NUMBER} {ending}" for each in range(1, turns + 1)])
-
-
-def _may_read_tables(statement: Statement) -> bool:
-    """Through a subquery or a macro. It would have to see the rows of the earlier sets."""
-    texts = [
-        statement.sql,
-        *(entry.body for entry in statement.session.reach(statement.sql).entries if entry.kind in MACROS),
-    ]
-    for text in texts:
-        keys = [token.key for token in tokens(text)]
-        if "SELECT" in keys or any(pair in {("(", "FROM"), ("(", "TABLE")} for pair in pairwise(keys)):
-            return True
-    return False
+    return in_turns(
+        statement, source, keyed, lambda rows: f"{opening} SELECT {listed} FROM {rows} ORDER BY {NUMBER} {ending}"
+    )
 
 
 def _select(sets: ParameterTable, filled: list[TableColumn], cells: list[str], at: int, rows: int) -> tuple[str, str]:

@@ -23,7 +23,7 @@ from cutline_scheduler.statements.statement import Statement
 from cutline_scheduler.statements.token_reader import parameter_names
 
 NUMBER = "cutline_set"
-_NULL = '"NULL"'
+NULL = '"NULL"'
 _MOST_VARIANTS = 256  # Of one expression.
 _ASKED_AT_ONCE = 64
 _SPELLINGS: dict[type, Callable[[Any], str | None]] = {
@@ -68,35 +68,40 @@ class ParameterTable:
         session.register(self._name, session.receive(self._name, first.schema, chain([first], batches), one_use=True))
         self._loaded = True
 
-    def expression(self, text: str, cast: Callable[[str], str]) -> str:
-        """One that was given to `load`. `cast` brings each of its variants to one type."""
+    def types(self, mark: str) -> list[str]:
+        """Those of the values of a lone parameter that was given to `load`."""
+        return [type_ for type_, code in self._codes.items() if (code,) in self._variants[tuple(parameter_names(mark))]]
+
+    def expression(self, text: str, cast: Callable[[str], str], scope: str = "(SELECT 1 AS cutline_none)") -> str:
+        """One that was given to `load`. `cast` brings each of its variants to one type. It may read `scope`."""
         if not (names := tuple(parameter_names(text))):
             return cast(text)
         if len(variants := sorted(self._variants[names])) > _MOST_VARIANTS:
             raise NeedsConstants
-        branches = [cast(self._variant(text, dict(zip(names, codes, strict=True)))) for codes in variants]
+        branches = [cast(self._variant(text, dict(zip(names, codes, strict=True)), scope)) for codes in variants]
         columns = [f"cutline_type{self._names.index(name)}" for name in names]
         tests = [" AND ".join(map("{} = {}".format, columns, codes)) for codes in variants[:-1]]
         cases = " ".join(map("WHEN {} THEN {}".format, tests, branches))
         return f"CASE {cases} ELSE {branches[-1]} END" if tests else branches[0]
 
-    def _variant(self, text: str, codes: dict[str, int]) -> str:
+    def _variant(self, text: str, codes: dict[str, int], scope: str) -> str:
         types = list(self._codes)
 
         def column(name: str) -> str:
             type_, value = types[codes[name]], f"cutline_text{self._names.index(name)}"
-            return {_NULL: "NULL", "BLOB": f"system.main.unhex({value})"}.get(type_, f"CAST({value} AS {type_})")
+            return {NULL: "NULL", "BLOB": f"system.main.unhex({value})"}.get(type_, f"CAST({value} AS {type_})")
 
+        rewritten = replace_parameters(text, column)
         if replace_parameters(text, lambda _: ""):  # A constant may take its type from its place, or be required.
             sample = replace(self._statement, parameters={name: self._samples[code] for name, code in codes.items()})
             try:
-                [(_, wanted)] = columns_of(sample, f"SELECT ({text})")
-                [(_, found)] = columns_of(sample, f"SELECT ({replace_parameters(text, column)}) FROM {self.sql}")
+                [(_, wanted)] = columns_of(sample, f"SELECT ({text}) FROM {scope}")
+                [(_, found)] = columns_of(sample, f"SELECT ({rewritten}) FROM {scope}, {self.sql}")
             except (duckdb.BinderException, duckdb.DataError, duckdb.InvalidInputException, duckdb.NotSupportedError):
                 raise NeedsConstants from None
             if found != wanted:
                 raise NeedsConstants
-        return replace_parameters(text, column)
+        return rewritten
 
     def _batch(self, chunk: Chunk) -> pa.RecordBatch:
         statement = self._statement
