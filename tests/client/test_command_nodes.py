@@ -104,7 +104,8 @@ def test_the_command_loads_nothing_heavy_before_it_runs():
 def test_the_demo(tmp_path):
     done = run("demo", "--rows", 40_000, "--keep", tmp_path, env=environment())
     assert done.returncode == 0, done.stderr
-    assert len(re.findall(r"stage 0 scan large.* task \d of .* rows .*\n +sketch of .* keys from", done.stderr)) >= 2
+    assert re.search(r"stage 0 scan large.* task \d of .* rows .*\n +sketch of .* keys from", done.stderr)
+    assert len(re.findall(r"stage 1 .* task \d of 8 ", done.stderr)) == 8
     assert max(map(len, done.stderr.splitlines())) <= 120
     assert "warning" not in done.stderr
     assert "40,000 rows, the first 10 shown" in done.stdout
