@@ -73,9 +73,10 @@ def sql(
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
 
-    from cutline_common.config.resources import core_limit
+    if not where["scheduler"]:
+        from cutline_common.config.resources import core_limit
 
-    slots = slots or max(1, core_limit() // executors)
+        slots = slots or max(1, core_limit() // executors)
     with (
         replacing(output) as sink,
         connect(**where)
