@@ -8,8 +8,12 @@
 
 {% macro cutline__safe_cast(field, type) -%} try_cast({{ field }} as {{ type }}) {%- endmacro %}
 
+{% macro cutline__date(year, month, day) -%} make_date({{ year }}, {{ month }}, {{ day }}) {%- endmacro %}
+
+{# DuckDB cannot tell whether a bare string before `+ interval` is a date or a time of day. #}
 {% macro cutline__dateadd(datepart, interval, from_date_or_timestamp) -%}
-  ({{ from_date_or_timestamp }} + ({{ interval }}) * interval '1 {{ datepart }}')
+  {%- set bare = modules.re.fullmatch("'[^']*'", from_date_or_timestamp | trim) -%}
+  ({{ 'timestamp ' if bare }}{{ from_date_or_timestamp }} + ({{ interval }}) * interval '1 {{ datepart }}')
 {%- endmacro %}
 
 {# dbt counts the Sundays that are crossed, and DuckDB whole weeks. #}
