@@ -10,7 +10,9 @@ DATA_FLAGS := $(QUERIES_FLAG) $(if $(LAKE_TABLES),--lake-tables="$(LAKE_TABLES)"
 PYTEST_FLAGS := --quiet -n 2 --dist loadfile --maxfail 10 --durations 15
 PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
 CLUSTER_TESTS := tests/faults tests/lake
-FLOOR_TESTS := tests/values/test_data_frames.py
+# What test-dbt also runs, since its venv has the oldest dependencies.
+FLOOR_TESTS := tests/values/test_data_frames.py tests/client/test_portability.py \
+	tests/scheduler/frontends/web/test_port.py tests/common/storage/test_requests.py
 STUBS := cutline_common/proto
 protoc = $(BIN)/python -m grpc_tools.protoc -I$(STUBS)=proto --python_out=$(1) --grpc_python_out=$(1) \
 	--plugin=$(BIN)/protoc-gen-mypy --mypy_out=quiet:$(1) proto/*.proto

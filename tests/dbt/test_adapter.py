@@ -33,6 +33,17 @@ def rows(project, db):
     return lambda name: db.sql(f"FROM {name} ORDER BY ALL").fetchall()
 
 
+FUNCTIONS = """
+select
+    {{ dbt.dateadd('month', 1, "'2026-01-31'") }}::date::varchar as a_month_on,
+    {{ dbt.datediff(dbt.date(2026, 1, 3), dbt.date(2026, 1, 4), 'week') }} as saturday_to_sunday,
+    {{ dbt.datediff(dbt.date(2026, 1, 4), dbt.date(2026, 1, 10), 'week') }} as sunday_to_saturday,
+    {{ dbt.safe_cast("'x'", 'integer') }} as no_number,
+    {{ dbt.listagg('v', "'-'", 'order by v desc', 2) }} as last_two
+from (values ('a'), ('b'), (null), ('c')) t(v)
+"""
+
+
 class TestSecondBuilds:
     @pytest.fixture(scope="class")
     def models(self):
@@ -46,6 +57,7 @@ class TestSecondBuilds:
             "ignoring.sql": incremental("", "select 'x' as more, 'c' as v, 3 as id"),
             "widened.sql": incremental("on_schema_change='append_new_columns'", "select 3 as id, 1.25 as more"),
             "synced.sql": incremental("on_schema_change='sync_all_columns'", wider),
+            "functions.sql": FUNCTIONS,
             "events.sql": model(
                 "event_time='ts'",
                 "from (values (date '2026-01-01', 'a'), (date '2026-01-02', 'b')) t(ts, v)",
@@ -82,6 +94,7 @@ class TestSecondBuilds:
         assert results["merged"].adapter_response["rows_affected"] == 2
         assert rows("merged AT (VERSION => 0)") == [(1, "a"), (2, "b")]
         assert rows("(SELECT day(ts), v FROM batched)") == [(1, "a"), (2, "B")]
+        assert rows("functions") == [("2026-02-28", 1, 0, None, "c-b")]
         assert rows("ignoring") == [(1, "a"), (2, "b"), (3, "c")]
         assert rows("widened") == [(1, "a", None), (2, "b", None), (3, None, Decimal("1.25"))]
         assert rows("synced") == [(1, None), (2, None), (5000000000, [Decimal("1.5")])]
