@@ -70,6 +70,12 @@ def type_names(schema: pa.Schema) -> list[str]:
     return [declared_type(field) or str(type_) for field, type_ in zip(schema, inferred, strict=True)]
 
 
+def reserved_words() -> set[str]:
+    with _shared_duckdb().cursor() as connection:
+        words = connection.execute("SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'")
+        return {word for (word,) in words.fetchall()}
+
+
 @cache
 def _shared_duckdb() -> duckdb.DuckDBPyConnection:
     """Opening one takes longer than a small query does."""

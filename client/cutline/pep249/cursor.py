@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
 from typing import Any, NamedTuple, Protocol, Self
 
 import pyarrow as pa
@@ -37,7 +38,7 @@ class Column(NamedTuple):
 class Cursor:
     """It shares its connection's settings, temporary things and transaction."""
 
-    def __init__(self, client: Any, connection: Any) -> None:
+    def __init__(self, client: Client, connection: Any) -> None:
         self.connection = connection
         self.arraysize = 1
         self.rowcount = -1
@@ -51,7 +52,12 @@ class Cursor:
         return self._run(operation, lambda: self._client.sql(operation, parameters))
 
     def executemany(self, operation: str, seq_of_parameters: Iterable[Parameters]) -> Self:
-        return self._run(operation, lambda: self._client.executemany(operation, seq_of_parameters))
+        sets = iter(seq_of_parameters)
+        if first := list(islice(sets, 1)):
+            return self._run(operation, lambda: self._client.executemany(operation, chain(first, sets)))
+        self._check_open()
+        self.result, self.description, self.rowcount = None, None, 0
+        return self
 
     def fetchone(self) -> Row | None:
         with self._reading() as result:

@@ -1,0 +1,1 @@
+"""The SQLAlchemy dialect, for URLs such as `cutline://:TOKEN@HOST:PORT`."""
