@@ -66,7 +66,7 @@ def to_rows(batch: pa.RecordBatch) -> list[tuple[Any, ...]]:
 
 def type_names(schema: pa.Schema) -> list[str]:
     with _shared_duckdb().cursor() as connection:
-        inferred = connection.from_arrow(schema.empty_table()).types
+        inferred = connection.from_arrow(pa.Table.from_batches([], schema)).types
     return [declared_type(field) or str(type_) for field, type_ in zip(schema, inferred, strict=True)]
 
 

@@ -162,7 +162,7 @@ def test_pandas_and_polars_take_either_connection(db, connection):
     query = "SELECT range::TINYINT AS n, [n] AS list, 1.5 AS price, NULL::DATE AS day FROM range(?) ORDER BY n"
     options = {"execute_options": {"parameters": [5]}}
     with duckdb.connect() as duck:
-        in_pandas, in_polars = pd.read_sql(query, duck, params=[5]), duck.execute(query, [5]).pl()
+        in_pandas, in_polars = pd.read_sql(query, duck, params=[5]), duck.sql(query, params=[5]).pl()
     for each in db, connection:
         pd.testing.assert_frame_equal(pd.read_sql(query, each, params=[5]), in_pandas)
         assert_frame_equal(pl.read_database(query, each, **options), in_polars)  # Rows would lose the list's type.

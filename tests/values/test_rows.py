@@ -29,6 +29,6 @@ def test_exact_types_bring_what_arrow_cannot_hold(twins):
     assert_same_rows(twins, f"FROM ({EVERY_TYPE}) ORDER BY id")
 
 
-@pytest.mark.parametrize("query", [BITS, "SELECT TIMETZ '01:00:00+00' AS a, [a], NULL AS a, [NULL], 1::UHUGEINT"])
+@pytest.mark.parametrize("query", [BITS, "SELECT TIMETZ '01:00:00+00' AS a, [a], NULL AS b, [NULL] AS b, 1::UHUGEINT"])
 def test_types_that_arrow_disguises(twins, query):
     assert_same_rows(twins, query)

@@ -1,6 +1,5 @@
-"""What SQLAlchemy asks about the catalog. A query of the catalog opens every table, so each serves many."""
+"""What SQLAlchemy asks about the catalog. A query of the catalog opens every table, so one serves a whole inspector."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -13,48 +12,59 @@ from cutline.sqlalchemy.types import reflected
 from cutline_common.sql.types import SqlType
 
 _RELATIONS = """
-    SELECT database_name, schema_name, table_name, temporary, false AS is_view, comment, sql FROM duckdb_tables()
-    UNION ALL
-    SELECT database_name, schema_name, view_name, temporary, true, comment, sql FROM duckdb_views() WHERE NOT internal
+    SELECT *, current_database() AS default_database, current_schema() AS default_schema FROM (
+        SELECT database_name, schema_name, table_name, temporary, false AS is_view, comment, sql FROM duckdb_tables()
+        UNION ALL
+        SELECT database_name, schema_name, view_name, temporary, true, comment, sql FROM duckdb_views() WHERE NOT internal
+    )
 """
-_COLUMNS = f"""
-    SELECT relation.* EXCLUDE (comment), part.comment, column_name, data_type, is_nullable, column_default
-    FROM ({_RELATIONS}) AS relation JOIN duckdb_columns() AS part USING (database_name, schema_name, table_name)
-    ORDER BY column_index
-"""
-_CONSTRAINTS = f"""
-    SELECT relation.*, constraint_type, constraint_column_names, expression
-    FROM ({_RELATIONS}) AS relation LEFT JOIN duckdb_constraints() USING (database_name, schema_name, table_name)
-    ORDER BY constraint_index
+_CATALOG = f"""
+    FROM ({_RELATIONS})
+    NATURAL LEFT JOIN (
+        SELECT database_name, schema_name, table_name,
+            list((column_name, data_type, is_nullable, column_default, comment) ORDER BY column_index) AS columns
+        FROM duckdb_columns() WHERE NOT internal GROUP BY ALL
+    )
+    NATURAL LEFT JOIN (
+        SELECT database_name, schema_name, table_name,
+            list((constraint_type, constraint_column_names, expression) ORDER BY constraint_index) AS constraints
+        FROM duckdb_constraints() GROUP BY ALL
+    )
 """
 
 
-def _relations(
-    connection: Connection, query: str, schema: str | None, kind: ObjectKind, scope: ObjectScope
-) -> dict[str, list[Any]]:
-    """The query's rows for each table or view. A temporary one hides a shared one of its name."""
-    rows = connection.exec_driver_sql(query).all()
-    database, name = connection.exec_driver_sql("SELECT current_database(), current_schema()").one()
-    wanted = {f"{database}.{schema or name}".lower(), (schema or "").lower()}
-    shared, temporary = defaultdict(list), defaultdict(list)
-    for row in rows:
+def _catalog(connection: Connection, info_cache: dict[Any, Any] | None, *, afresh: bool = False) -> list[Any]:
+    kept = {} if info_cache is None else info_cache
+    if afresh or _CATALOG not in kept:
+        kept[_CATALOG] = connection.exec_driver_sql(_CATALOG).all()
+    return kept[_CATALOG]
+
+
+def _within(
+    rows: Collection[Any], schema: str | None, kind: ObjectKind = ObjectKind.ANY, scope: ObjectScope = ObjectScope.ANY
+) -> dict[str, Any]:
+    """By folded name. A temporary table or view hides a shared one."""
+
+    def wanted(row: Any) -> bool:
         if (ObjectKind.VIEW if row.is_view else ObjectKind.TABLE) not in kind:
-            continue
-        if row.temporary and ObjectScope.TEMPORARY in scope and schema in (None, "temp"):
-            temporary[row.table_name].append(row)
-        elif ObjectScope.DEFAULT in scope and f"{row.database_name}.{row.schema_name}".lower() in wanted:
-            shared[row.table_name].append(row)
-    return {**shared, **temporary}
+            return False
+        if row.temporary:
+            return ObjectScope.TEMPORARY in scope and schema in (None, "temp")
+        meanings = f"{row.default_database}.{schema or row.default_schema}".lower(), (schema or "").lower()
+        return ObjectScope.DEFAULT in scope and f"{row.database_name}.{row.schema_name}".lower() in meanings
+
+    return {row.table_name.lower(): row for row in sorted(filter(wanted, rows), key=lambda row: row.temporary)}
 
 
 def _names(kind: ObjectKind, scope: ObjectScope) -> Any:
-    def method(self: Any, connection: Connection, schema: str | None = None, **_: Any) -> list[str]:
-        return sorted(_relations(connection, _RELATIONS, schema, kind, scope))
+    def method(self: Any, connection: Connection, schema: str | None = None, **kw: Any) -> list[str]:
+        found = _within(_catalog(connection, kw.get("info_cache")), schema, kind, scope)
+        return sorted(row.table_name for row in found.values())
 
     return method
 
 
-def _of_many(query: str, describe: Callable[[list[Any]], Any]) -> Any:
+def _of_many(describe: Callable[[Any], Any]) -> Any:
     def method(
         self: Any,
         connection: Connection,
@@ -63,52 +73,53 @@ def _of_many(query: str, describe: Callable[[list[Any]], Any]) -> Any:
         filter_names: Collection[str] | None = None,
         kind: ObjectKind = ObjectKind.ANY,
         scope: ObjectScope = ObjectScope.ANY,
+        info_cache: dict[Any, Any] | None = None,
         **_: Any,
     ) -> list[Any]:
-        found = _relations(connection, query, schema, kind, scope)
-        folded = {name.lower(): rows for name, rows in found.items()}
-        names = [name for name in filter_names or found if name.lower() in folded]
-        return [((schema, name), describe(folded[name.lower()])) for name in names]
+        rows = _catalog(connection, info_cache)
+        if not _within(rows, schema).keys() >= set(map(str.lower, filter_names or ())):  # It may be newer.
+            rows = _catalog(connection, info_cache, afresh=True)
+        found = _within(rows, schema, kind, scope)
+        names = filter_names or [row.table_name for row in found.values()]
+        return [((schema, name), describe(found[name.lower()])) for name in names if name.lower() in found]
 
     return method
 
 
-def _of_one(of_many: Any) -> Any:
-    def method(self: Any, connection: Connection, table_name: str, schema: str | None = None, **_: Any) -> Any:
-        for _key, answer in of_many(self, connection, schema=schema, filter_names=[table_name]):
+def _of_one(describe: Callable[[Any], Any], kind: ObjectKind = ObjectKind.ANY) -> Any:
+    def method(self: Any, connection: Connection, table_name: str, schema: str | None = None, **kw: Any) -> Any:
+        asked = {"schema": schema, "filter_names": [table_name], "kind": kind, "info_cache": kw.get("info_cache")}
+        for _, answer in _of_many(describe)(self, connection, **asked):
             return answer
         raise exc.NoSuchTableError(f"{schema}.{table_name}" if schema else table_name)
 
     return method
 
 
-def _columns(rows: list[Any]) -> list[dict[str, Any]]:
+def _of_one_and_many(describe: Callable[[Any], Any]) -> tuple[Any, Any]:
+    return _of_one(describe), _of_many(describe)
+
+
+def _columns(row: Any) -> list[dict[str, Any]]:
     return [
         {
-            "name": row.column_name,
-            "type": reflected(SqlType.parse(row.data_type)),
-            "nullable": row.is_nullable,
-            "default": row.column_default,
+            "name": name,
+            "type": reflected(SqlType.parse(type_)),
+            "nullable": nullable,
+            "default": default,
             "autoincrement": False,
-            "comment": row.comment,
+            "comment": comment,
         }
-        for row in rows
+        for name, type_, nullable, default, comment in row.columns or ()
     ]
 
 
-def _primary_key(rows: list[Any]) -> dict[str, Any]:
-    keys = (row.constraint_column_names for row in rows if row.constraint_type == "PRIMARY KEY")
-    return {"name": None, "constrained_columns": next(keys, [])}
+def _keys(row: Any, wanted: str) -> list[list[str]]:
+    return [list(columns) for kind, columns, _ in row.constraints or () if kind == wanted]
 
 
-def _unique(rows: list[Any]) -> list[dict[str, Any]]:
-    return [
-        {"name": None, "column_names": row.constraint_column_names} for row in rows if row.constraint_type == "UNIQUE"
-    ]
-
-
-def _checks(rows: list[Any]) -> list[dict[str, Any]]:
-    return [{"name": None, "sqltext": row.expression} for row in rows if row.constraint_type == "CHECK"]
+def _checks(row: Any) -> list[dict[str, Any]]:
+    return [{"name": None, "sqltext": text} for kind, _, text in row.constraints or () if kind == "CHECK"]
 
 
 class Reflection(DefaultDialect):
@@ -116,33 +127,29 @@ class Reflection(DefaultDialect):
     get_view_names = _names(ObjectKind.VIEW, ObjectScope.DEFAULT)
     get_temp_table_names = _names(ObjectKind.TABLE, ObjectScope.TEMPORARY)
     get_temp_view_names = _names(ObjectKind.VIEW, ObjectScope.TEMPORARY)
+    get_view_definition = _of_one(lambda row: row.sql, ObjectKind.VIEW)
 
-    get_multi_columns = _of_many(_COLUMNS, _columns)
-    get_multi_pk_constraint = _of_many(_CONSTRAINTS, _primary_key)
-    get_multi_unique_constraints = _of_many(_CONSTRAINTS, _unique)
-    get_multi_check_constraints = _of_many(_CONSTRAINTS, _checks)
-    get_multi_table_comment = _of_many(_RELATIONS, lambda rows: {"text": rows[0].comment})
-    get_multi_foreign_keys = get_multi_indexes = _of_many(_RELATIONS, lambda _: [])  # Cutline has neither.
-
-    get_columns = _of_one(get_multi_columns)
-    get_pk_constraint = _of_one(get_multi_pk_constraint)
-    get_unique_constraints = _of_one(get_multi_unique_constraints)
-    get_check_constraints = _of_one(get_multi_check_constraints)
-    get_table_comment = _of_one(get_multi_table_comment)
-    get_foreign_keys = get_indexes = _of_one(get_multi_indexes)
+    get_columns, get_multi_columns = _of_one_and_many(_columns)
+    get_table_comment, get_multi_table_comment = _of_one_and_many(lambda row: {"text": row.comment})
+    get_check_constraints, get_multi_check_constraints = _of_one_and_many(_checks)
+    get_pk_constraint, get_multi_pk_constraint = _of_one_and_many(
+        lambda row: {"name": None, "constrained_columns": next(iter(_keys(row, "PRIMARY KEY")), [])}
+    )
+    get_unique_constraints, get_multi_unique_constraints = _of_one_and_many(
+        lambda row: [{"name": None, "column_names": columns} for columns in _keys(row, "UNIQUE")]
+    )
+    # Cutline has neither.
+    get_foreign_keys, get_multi_foreign_keys = get_indexes, get_multi_indexes = _of_one_and_many(lambda _: [])
 
     @cache
     def has_table(self, connection: Connection, table_name: str, schema: str | None = None, **_: Any) -> bool:
         self._ensure_has_table_connection(connection)
-        return table_name.lower() in map(
-            str.lower, _relations(connection, _RELATIONS, schema, ObjectKind.ANY, ObjectScope.ANY)
-        )
+        return table_name.lower() in _within(connection.exec_driver_sql(_RELATIONS).all(), schema)
 
-    def get_view_definition(self, connection: Connection, view_name: str, schema: str | None = None, **_: Any) -> str:
-        for name, rows in _relations(connection, _RELATIONS, schema, ObjectKind.VIEW, ObjectScope.ANY).items():
-            if name.lower() == view_name.lower():
-                return rows[0].sql
-        raise exc.NoSuchTableError(view_name)
+    def has_multi_table(self, connection: Connection, table_names: Any, schema: str | None = None, **kw: Any) -> Any:
+        self._ensure_has_table_connection(connection)
+        found = _within(_catalog(connection, kw.get("info_cache")), schema)
+        return [((schema, name), name.lower() in found) for name in table_names]
 
     @cache
     def get_schema_names(self, connection: Connection, **_: Any) -> list[str]:
