@@ -84,14 +84,14 @@ class Result:
 
     def fetchone(self) -> "Row | None":
         """The next row, with the Python values that DuckDB gives. Rows are fetched in bounded memory."""
-        return next(iter(self.fetchmany(1)), None)
+        return self._rows().one()
 
     def fetchmany(self, size: int = 1) -> "list[Row]":
-        return self._fetch(size)
+        return self._rows().take(size)
 
     def fetchall(self) -> "list[Row]":
         """The rows that have not been fetched."""
-        return self._fetch(None)
+        return self._rows().take(None)
 
     def show(self) -> None:
         print(self)
@@ -125,12 +125,12 @@ class Result:
             return self._table.to_batches()
         return self._delivery.stream(self.job_id, self._parts, self.schema)
 
-    def _fetch(self, size: int | None) -> "list[Row]":
-        from cutline.rows import Rows  # It loads DuckDB.
-
+    def _rows(self) -> "Rows":
         if self._unfetched is None:
+            from cutline.rows import Rows  # It loads DuckDB.
+
             self._unfetched = Rows(self._source())
-        return self._unfetched.take(size)
+        return self._unfetched
 
     def _head(self) -> pa.Table:
         batches, rows = [], 0

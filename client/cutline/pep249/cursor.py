@@ -1,18 +1,18 @@
 """PEP 249's cursor."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from itertools import chain, islice
 from typing import Any, NamedTuple, Protocol, Self
 
 import pyarrow as pa
 
 from cutline import typed
-from cutline.pep249.exceptions import InterfaceError, ProgrammingError, translated
+from cutline.pep249.exceptions import InterfaceError, ProgrammingError, translated, translation
 from cutline.pep249.verbs import CHANGING_ROWS, QUERYING, verbs
 from cutline.result import Result
 from cutline.rows import Row
+from cutline_common.errors import CutlineError
 from cutline_common.sql.parameters import Parameters
 
 
@@ -60,26 +60,29 @@ class Cursor:
         return self
 
     def fetchone(self) -> Row | None:
-        with self._reading() as result:
+        result = self._query()
+        try:  # A context manager would cost ten times what the row does.
             return result.fetchone()
+        except CutlineError as error:
+            raise translation(error) from error
 
     def fetchmany(self, size: int | None = None) -> list[Row]:
-        with self._reading() as result:
-            return result.fetchmany(self.arraysize if size is None else size)
+        with translated():
+            return self._query().fetchmany(self.arraysize if size is None else size)
 
     def fetchall(self) -> list[Row]:
-        with self._reading() as result:
-            return result.fetchall()
+        with translated():
+            return self._query().fetchall()
 
     def to_arrow_table(self) -> pa.Table:
         """All of the rows, including any that have been fetched."""
-        with self._reading() as result:
-            return result.arrow()
+        with translated():
+            return self._query().arrow()
 
     def to_arrow_reader(self) -> pa.RecordBatchReader:
         """The same, in bounded memory."""
-        with self._reading() as result:
-            return result.batches()
+        with translated():
+            return self._query().batches()
 
     def setinputsizes(self, sizes: object) -> None:
         """Ignored, as PEP 249 allows."""
@@ -124,13 +127,11 @@ class Cursor:
             return False
         return not CHANGING_ROWS.isdisjoint(said) and {"BEGIN", "START"}.isdisjoint(said)
 
-    @contextmanager
-    def _reading(self) -> Iterator[Result]:
-        self._check_open()
+    def _query(self) -> Result:
         if self.result is None or self.description is None:
+            self._check_open()
             raise ProgrammingError("There is nothing to fetch: the cursor's last statement was not a query.")
-        with translated():
-            yield self.result
+        return self.result
 
     def _check_open(self) -> None:
         if self._closed:

@@ -59,12 +59,14 @@ def translated() -> Iterator[None]:
         yield
     except Error:
         raise
-    except QueryError as error:
-        raise _class_of(error)(str(error), error.kind) from error
-    except AccessDenied as error:
-        raise OperationalError(str(error)) from error
     except CutlineError as error:
-        raise InterfaceError(str(error)) from error
+        raise translation(error) from error
+
+
+def translation(error: CutlineError) -> Error:
+    if isinstance(error, QueryError):
+        return _class_of(error)(str(error), error.kind)
+    return (OperationalError if isinstance(error, AccessDenied) else InterfaceError)(str(error))
 
 
 def _class_of(error: QueryError) -> type[DatabaseError]:
