@@ -57,9 +57,15 @@ def to_pandas(rows: pa.Table) -> "pandas.DataFrame":
 
 def to_rows(batch: pa.RecordBatch) -> list[tuple[Any, ...]]:
     with _shared_duckdb().cursor() as connection:
-        adopt_time_zone(connection, batch.schema)
         try:
-            return typed(connection, _with_bits_marked(batch)).fetchall()
+            rows = typed(connection, _with_bits_marked(batch))
+            if any("TIME WITH TIME ZONE" in declared_type(field) for field in batch.schema):
+                # Arrow has such a time in UTC, and the cast gives it the offset of the connection's zone.
+                connection.execute("SET TimeZone = 'UTC'").fetchall()
+                rows.query("arrived", "CREATE TEMP TABLE cast_in_utc AS FROM arrived")
+                rows = connection.table("cast_in_utc")
+            adopt_time_zone(connection, batch.schema)
+            return rows.fetchall()
         except duckdb.Error as error:
             raise QueryError(f"{error}. Cast the column, or read the result as Arrow.") from None
 

@@ -35,6 +35,7 @@ def test_fetches_go_on_from_each_other(db):
     assert db.sql("SET partitions = 2").fetchall() == []
 
 
+@pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
 def test_a_fetch_holds_little_and_lets_its_result_go(db):
     before = pa.total_allocated_bytes()
     result = db.sql("SELECT range, md5(range::VARCHAR) FROM range(2000000)")

@@ -5,9 +5,10 @@ import pytest
 from tests.values.samples import EVERY_TYPE
 
 BITS = """
-    SELECT '01'::BIT AS b, [b, NULL] AS list, [b]::BIT[1] AS array, MAP {1: b} AS map, {'b': b, 'x': 'x'::BLOB} AS struct,
-        (1, b) AS tuple, union_value(a := b) AS one_of, {'BIT': 'x'::BLOB} AS named
+    SELECT '01'::BIT AS b, [b, NULL] AS list, [b]::BIT[1] AS array, MAP {1: b} AS map, (1, b) AS tuple,
+        {'b': b, 'x': 'x'::BLOB} AS struct, union_value(a := b) AS one_of, {'BIT': 'x'::BLOB} AS named
 """
+TIMES = "SELECT TIMETZ '01:00:00+00' AS a, [a], TIMESTAMPTZ '2031-01-01 00:00:00+00' AS b, {'a': a, 'b': b}"
 
 
 def assert_same_rows(twins, query):
@@ -29,6 +30,6 @@ def test_exact_types_bring_what_arrow_cannot_hold(twins):
     assert_same_rows(twins, f"FROM ({EVERY_TYPE}) ORDER BY id")
 
 
-@pytest.mark.parametrize("query", [BITS, "SELECT TIMETZ '01:00:00+00' AS a, [a], NULL AS b, [NULL] AS b, 1::UHUGEINT"])
+@pytest.mark.parametrize("query", [BITS, TIMES, "SELECT NULL AS a, [NULL] AS a, 1::UHUGEINT"])
 def test_types_that_arrow_disguises(twins, query):
     assert_same_rows(twins, query)

@@ -15,7 +15,8 @@ _RELATIONS = """
     SELECT *, current_database() AS default_database, current_schema() AS default_schema FROM (
         SELECT database_name, schema_name, table_name, temporary, false AS is_view, comment, sql FROM duckdb_tables()
         UNION ALL
-        SELECT database_name, schema_name, view_name, temporary, true, comment, sql FROM duckdb_views() WHERE NOT internal
+        SELECT database_name, schema_name, view_name, temporary, true, comment, sql FROM duckdb_views()
+        WHERE NOT internal
     )
 """
 _CATALOG = f"""
@@ -33,9 +34,12 @@ _CATALOG = f"""
 """
 
 
-def _catalog(connection: Connection, info_cache: dict[Any, Any] | None, *, afresh: bool = False) -> list[Any]:
+def _catalog(
+    connection: Connection, info_cache: dict[Any, Any] | None, schema: str | None = None, names: Collection[str] = ()
+) -> list[Any]:
+    """It is read again if it lacks one of the names, which may be newer."""
     kept = {} if info_cache is None else info_cache
-    if afresh or _CATALOG not in kept:
+    if _CATALOG not in kept or not _within(kept[_CATALOG], schema).keys() >= set(map(str.lower, names)):
         kept[_CATALOG] = connection.exec_driver_sql(_CATALOG).all()
     return kept[_CATALOG]
 
@@ -76,10 +80,7 @@ def _of_many(describe: Callable[[Any], Any]) -> Any:
         info_cache: dict[Any, Any] | None = None,
         **_: Any,
     ) -> list[Any]:
-        rows = _catalog(connection, info_cache)
-        if not _within(rows, schema).keys() >= set(map(str.lower, filter_names or ())):  # It may be newer.
-            rows = _catalog(connection, info_cache, afresh=True)
-        found = _within(rows, schema, kind, scope)
+        found = _within(_catalog(connection, info_cache, schema, filter_names or ()), schema, kind, scope)
         names = filter_names or [row.table_name for row in found.values()]
         return [((schema, name), describe(found[name.lower()])) for name in names if name.lower() in found]
 
