@@ -6,11 +6,23 @@ import shutil
 
 import pyarrow as pa
 
+from cutline_common.logs.text import printable
+
 ROWS = 20
 _CELL_WIDTH = 60
+PLAN_COLUMNS = ["explain_key", "explain_value"]
+
+
+def _plan(head: pa.Table) -> str | None:
+    """The whole text, if this is the answer to EXPLAIN."""
+    if head.schema.names != PLAN_COLUMNS or len(head) != 1 or not isinstance(text := head[1][0].as_py(), str):
+        return None
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def as_text(head: pa.Table, rows: int) -> str:
+    if plan := _plan(head):
+        return plan
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -30,6 +42,8 @@ def as_text(head: pa.Table, rows: int) -> str:
 
 
 def as_html(head: pa.Table, rows: int) -> str:
+    if plan := _plan(head):
+        return f"<pre>{html.escape(plan)}</pre>"
     headings = "".join(
         f"<th>{html.escape(field.name)}<br><small>{html.escape(str(field.type))}</small></th>" for field in head.schema
     )
@@ -49,8 +63,7 @@ def _cell(value: pa.Scalar) -> str:
 
 
 def _printable(text: str) -> str:
-    shown = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text[:_CELL_WIDTH])
-    return shown + "…" * (len(text) > _CELL_WIDTH)
+    return printable(text[:_CELL_WIDTH]) + "…" * (len(text) > _CELL_WIDTH)
 
 
 def footer(shown: int, rows: int) -> str:

@@ -15,6 +15,7 @@ import pyarrow as pa
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.plan.functions import PythonFunction
 from cutline_common.plan.records import Column, empty_relation
+from cutline_common.plan.reports import OperatorProfile
 from cutline_common.plan.tasks import Task
 from cutline_common.storage.scope import Storage
 
@@ -44,6 +45,7 @@ class TaskContext:
     bytes_in: int = 0
     bytes_spilled: int = 0
     rejects: bytes = b""
+    operators: tuple[OperatorProfile, ...] = ()
     phases: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
 
     def check_cancelled(self) -> None:

@@ -6,10 +6,12 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from cutline_common.plan.reports import OperatorProfile
 from cutline_common.plan.scans import Split
 from cutline_common.plan.stages import Stage
 
 FOR_THE_PLANNER = "planner"  # The purpose of a plain output that no stage reads.
+SAMPLE = "sample"  # Of one whose size alone tells the planner something.
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,9 @@ class PlannedStage:
     title: str = ""  # What it does, in a few words.
     outline: Callable[[], str] = str  # Its lines of EXPLAIN, which are made only for a report.
     describe_column: Callable[[str], str] = str  # As the user knows it, for an error.
+    destination: Callable[[], str] = str  # Where its rows go.
+    name_operator: Callable[[OperatorProfile], str] = lambda operator: operator.type  # In the user's words.
+    joins: bool = False
 
 
 @dataclass(frozen=True)

@@ -186,8 +186,8 @@ def test_a_sorted_write_is_read_in_place(twins, tmp_path):
 
 def test_explain_says_so_unless_the_setting_or_a_volatile_column_forbids_it(twins):
     twins.table("t", rows("n"), group_rows=100)
-    assert "range exchange on k ASC NULLS LAST, read in place" in twins.explain("FROM t ORDER BY k")
+    assert "range exchange on k, read in place" in twins.explain("FROM t ORDER BY k")
     assert "in place" not in twins.explain("FROM t WHERE random() < 0.5 ORDER BY k")
-    assert "range, read in place" in twins.explain("ANALYZE FROM t ORDER BY k")
+    assert "on k, read in place" in twins.explain("ANALYZE FROM t ORDER BY k")
     twins.set(read_in_place=False)
     assert "in place" not in twins.explain("FROM t ORDER BY k")

@@ -31,6 +31,9 @@ class Settings:
     large_serial_rows: int = _setting(1_000_000, "A stage that cannot be split and reads more rows than this is large.")
     refuse_large_serial: bool = _setting(False, "Make a large serial stage an error instead of a warning.")
     timeout_seconds: float = _setting(0.0, "Cancel a job that runs for longer than this. 0 is no limit.")
+    profile_tasks: bool = _setting(
+        False, "Measure the operators of every task, as EXPLAIN ANALYZE does, and not only of a sample."
+    )
     exact_types: bool = _setting(
         False,
         "Deliver as text what Arrow would change (TIMETZ, BIT, INTERVAL and the like), and name each column's type in "

@@ -10,6 +10,10 @@ from cutline_common.plan.records import Record
 # A plain output this small travels in its report: as part of a result, or to the next stage if there are so few tasks.
 INLINE_BYTES = 64 << 10
 INLINE_TASKS = 16
+MOST_OPERATORS = 200  # In a profile.
+# So many of an exchange's hot keys are named, if it has so many rows.
+HOT_KEYS = 3
+HOT_KEY_ROWS = 1000
 
 
 class Run(Record, frozen=True, array_like=True):
@@ -33,6 +37,19 @@ class Written(Record, frozen=True, array_like=True):
     sketch: bytes = b""  # Of the keys of a range output, or of the hashes of a hash output.
     ordering: Ordering = ()
     inline: bytes | None = None  # A small plain output, as an IPC stream, which saves its reader a fetch.
+    common_keys: Mapping[int, bytes] = field(default_factory=dict)  # The key row of each of its commonest hashes.
+
+
+class OperatorProfile(Record, frozen=True, array_like=True):
+    """One of DuckDB's operators in one task."""
+
+    depth: int
+    type: str
+    detail: str  # Its conditions or expressions.
+    inputs: tuple[str, ...]  # Of a scan: the stage's input that it read, or each that it may have been.
+    rows: int
+    seconds: float
+    projection_seconds: float = 0.0  # Of the projections just above it, which are not listed.
 
 
 class TaskProgress(Record, frozen=True):
@@ -52,3 +69,4 @@ class TaskReport(Record, frozen=True, array_like=True):
     seconds: float
     phases: Mapping[str, float] = field(default_factory=dict)
     rejects: bytes = b""  # Rows that `store_rejects` set aside, as an IPC stream.
+    operators: tuple[OperatorProfile, ...] = ()  # If it was profiled.

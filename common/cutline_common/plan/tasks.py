@@ -65,6 +65,7 @@ class StageContext(Record, frozen=True):
     stage: Stage
     settings: Settings
     sources: Mapping[int, tuple[Source, ...]]  # By producing stage.
+    profile_every: int = 0  # One task in so many reports its operators. 0 is none.
 
 
 @dataclass(frozen=True)

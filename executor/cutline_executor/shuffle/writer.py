@@ -132,10 +132,11 @@ def _write_hashed(output: Hashed, groups: Groups, schema: pa.Schema, context: Ta
     from cutline_common.sketch.kll import Sketch
     from cutline_executor.kernels.hash import Hasher
     from cutline_executor.kernels.scatter import scatter
+    from cutline_executor.shuffle.common_keys import CommonKeys
 
     ordering = (SortField(),)
     sketch = Sketch([pa.uint64()], ordering)
-    hasher = Hasher()
+    hasher, common = Hasher(), CommonKeys(output.keys)
     runs, merges = [], context.task.context.stage.merges
     with store.writing(context.task.id, schema, one_run=merges) as writer:
         for group in groups:
@@ -145,6 +146,7 @@ def _write_hashed(output: Hashed, groups: Groups, schema: pa.Schema, context: Ta
                 for batch in group:
                     hasher.hash([batch[key] for key in output.keys], hashes[start : start + batch.num_rows])
                     start += batch.num_rows
+                common.add(group, hashes)
             with context.phase("scatter"):
                 run, bucket_edges = scatter(group, schema, hashes, output.bucket_bits)
             with context.phase("sketch"):
@@ -153,6 +155,5 @@ def _write_hashed(output: Hashed, groups: Groups, schema: pa.Schema, context: Ta
                 writer.append(run, bucket_edges)
             runs.append(Run(run.num_rows, 0, None, None))
     with context.phase("sketch"):
-        return Written(
-            writer.rows, writer.size, _joined(runs) if merges else tuple(runs), wire.encode(sketch), ordering
-        )
+        kept = _joined(runs) if merges else tuple(runs)
+        return Written(writer.rows, writer.size, kept, wire.encode(sketch), ordering, common_keys=common.commonest())

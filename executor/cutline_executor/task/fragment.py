@@ -20,6 +20,7 @@ from cutline_executor.context import TaskContext
 from cutline_executor.failures import InputErrors
 from cutline_executor.operators.scan import scan_query
 from cutline_executor.task.batching import batch_bytes, next_batch, rows_at_a_time
+from cutline_executor.task.profile import is_profiled, read_profile, start_profile
 from cutline_executor.task.sizes import register_counted
 
 ShuffleReader = Callable[[Input], Generator[pa.RecordBatch, None, None]]
@@ -79,6 +80,8 @@ class FragmentRunner:
 
     def _start(self, query: str) -> tuple[Iterator[pa.RecordBatch], pa.Schema]:
         rows = rows_at_a_time(self._context.task.context.stage.columns, self._batch_bytes)
+        if is_profiled(self._context.task):
+            start_profile(self._connection)
         with self._errors.restored(), self._context.phase("sql"):
             reader = stream(self._connection, query, rows)
         self._held.callback(reader.close)
@@ -90,6 +93,8 @@ class FragmentRunner:
                 batch = next_batch(reader, self._batch_bytes)
             self._note_spill()
             if batch is None:
+                if is_profiled(self._context.task):
+                    self._context.operators = read_profile(self._connection, self._context.task)
                 return
             yield batch
 

@@ -98,6 +98,7 @@ class Slot:
             time.perf_counter() - started,
             dict(context.phases),
             context.rejects,
+            context.operators,
         )
 
     def interrupt(self) -> None:

@@ -168,16 +168,16 @@ class SessionState:
 
     def resolve(self, key: str, at: int | datetime | None = None) -> Version:
         """The table behind a view. It runs inside DuckDB's binder, so it uses neither the cursor nor the lock."""
-        name = self.catalog.tables.get(key)
-        if f"/{TEMPORARY}" in key:
-            name = next((each for each in self.temporary_tables() if self.table(each).location == key), None)
-            if not name:
-                raise QueryError(
-                    "The temporary table went with this connection's earlier session. Make or register it again"
-                )
+        if not (name := self.table_name(key)) and f"/{TEMPORARY}" in key:
+            raise QueryError("The temporary table went with this connection's earlier session. Make or register it again")
         if not (version := name and self.version(name, at)):
             raise QueryError(f"Catalog Error: Table with name {name.name if name else key} does not exist!")
         return version
+
+    def table_name(self, key: str) -> FullName | None:
+        if f"/{TEMPORARY}" in key:
+            return next((each for each in self.temporary_tables() if self.table(each).location == key), None)
+        return self.catalog.tables.get(key)
 
     def table_key(self, parts: Sequence[str]) -> str:
         for name in self.meanings(written := QualifiedName(tuple(parts[:-1]), parts[-1])):

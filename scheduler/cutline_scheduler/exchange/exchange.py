@@ -11,7 +11,7 @@ from cutline_common.keys import Columns
 from cutline_common.keys.arrays import values_of
 from cutline_common.keys.rows import decode_rows, encode_rows, plain
 from cutline_common.plan.ordering import SortField
-from cutline_common.plan.reports import Run, Written
+from cutline_common.plan.reports import HOT_KEY_ROWS, HOT_KEYS, Run, Written
 from cutline_common.plan.stages import Hashed, Plain, Ranged, Stage, slice_bytes
 from cutline_common.sketch import wire
 from cutline_common.sketch.kll import K, Sketch
@@ -21,6 +21,8 @@ from cutline_scheduler.exchange.merged_sketch import MergedSketch
 from cutline_scheduler.plans import FOR_THE_PLANNER, Capacity, KeySample, StageStats
 
 _BLOCKS_A_RANGE = 8  # A halo costs a block, however few its rows.
+_HOT_SHARE = 0.1
+_MOST_NAMED_HASHES = 1024
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Exchange:
         self.blocks: dict[int, tuple[Run, ...]] = {}  # By task, if the rows are read in place.
         self._inline: dict[int, bytes | None] = {}  # By task, if the planner reads the rows.
         self._merged: MergedSketch | None = None
+        self._named: dict[int, bytes] = {}  # The key row of each hash that was common in some task.
 
     def accept(self, task: int, written: Written) -> SketchSummary | None:
         """Takes in a task's output, in place of an earlier attempt's."""
@@ -61,6 +64,8 @@ class Exchange:
         if self.stage.output == Plain(FOR_THE_PLANNER):
             self._inline[task] = written.inline
         self.runs[task] = len(written.runs)
+        if len(self._named) < _MOST_NAMED_HASHES:
+            self._named.update(written.common_keys)
         self._merged = None
         self.sketches.pop(task, None)
         if sketch is None:
@@ -149,6 +154,19 @@ class Exchange:
             return []
         keys = self.merged().quantiles(100)
         return values_of(keys[0])[:, None].tolist() if isinstance(self.stage.output, Hashed) else _plain_rows(keys)
+
+    def hot_keys(self) -> list[dict[str, Any]]:
+        """The few commonest keys, each with its share of the rows, if that is large."""
+        if (rows := self.rows) < HOT_KEY_ROWS or not self.sketches:
+            return []
+        keys, weights = self.merged().heaviest_keys(rows * _HOT_SHARE)
+        hashed = isinstance(self.stage.output, Hashed)
+        named = map(self._named.get, values_of(keys[0]).tolist()) if hashed else encode_rows(keys)
+        return [
+            {"key": plain(decode_rows([key])[0]), "share": round(weight / rows, 3)}
+            for key, weight in zip(named, weights, strict=True)
+            if key
+        ][:HOT_KEYS]
 
     def heavy_hashes(self, rows: float) -> np.ndarray:
         """The hashes that more than so many rows share."""

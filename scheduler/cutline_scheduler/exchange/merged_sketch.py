@@ -94,9 +94,20 @@ class MergedSketch:
 
     def heavy_keys(self, rows: float) -> Columns:
         """The keys that more than so many rows share."""
+        return take(self.columns, self._heavy(rows)[0])
+
+    def heaviest_keys(self, rows: float) -> tuple[Columns, list[int]]:
+        """The same keys and their rows, the heaviest first."""
+        items, weights = self._heavy(rows)
+        order = np.argsort(-weights, kind="stable")
+        return take(self.columns, items[order]), weights[order].tolist()
+
+    def _heavy(self, rows: float) -> tuple[np.ndarray, np.ndarray]:
         starts, stops = self.peers(self.items_at(np.arange(1, self.count + 1, max(int(rows), 1))))
-        heavy = (self.before[stops] - self.before[starts] > rows) & self.tied(starts, stops)
-        return take(self.columns, np.unique(starts[heavy]))
+        weights = self.before[stops] - self.before[starts]
+        heavy = (weights > rows) & self.tied(starts, stops)
+        items, first = np.unique(starts[heavy], return_index=True)
+        return items, weights[heavy][first]
 
     def sample(self, count: int) -> list[pa.Array]:
         """The keys at so many even ranks, NULLs included."""

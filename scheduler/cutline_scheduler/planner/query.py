@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import duckdb
@@ -29,16 +28,16 @@ from cutline_scheduler.planner.distribute.rules.limit import enough_rows
 from cutline_scheduler.planner.distribute.sizing import GUESSED_COLUMN_BYTES
 from cutline_scheduler.planner.distribute.waiting import Pending
 from cutline_scheduler.planner.emit import explain
+from cutline_scheduler.planner.emit.labels import Labels
 from cutline_scheduler.planner.emit.stages import Setup, StageBuilder
-from cutline_scheduler.planner.emit.titles import stage_title
 from cutline_scheduler.planner.logical.names import Names
-from cutline_scheduler.planner.logical.nodes import Graph, is_deterministic, rename
+from cutline_scheduler.planner.logical.nodes import Graph, Join, is_deterministic, rename
 from cutline_scheduler.planner.physical.exchange_types import moves_variant
 from cutline_scheduler.planner.rewrite.limits import push_limits
 from cutline_scheduler.planner.rewrite.partitions import read_partitions_from_logs
 from cutline_scheduler.planner.rewrite.prune import prune
 from cutline_scheduler.planner.rewrite.structs import narrow_structs
-from cutline_scheduler.plans import Capacity, StageStats, Step
+from cutline_scheduler.plans import Capacity, PlannedStage, StageStats, Step
 
 # Plans a graph to its last stage.
 Ending = Callable[[Graph, Distributor], Coroutine[Any, Any, None]]
@@ -58,6 +57,7 @@ class Context:
     statement: str  # As the user wrote it.
     tables: Callable[[], tuple[WholeTable, ...]]  # The lake tables that have been bound.
     functions: tuple[PythonFunction, ...] = ()
+    table_names: Callable[[], Mapping[str, str]] = dict  # What the user calls tables and views of files, by path.
     whole_reason: str | None = None  # Why it must not be taken apart, if the caller knows a reason.
 
 
@@ -74,7 +74,8 @@ def plan_query(connection: duckdb.DuckDBPyConnection, sql: str, parameters: Para
         else:
             check_none_called(connection, text, str(why), names)
             graph, setup = single_task(connection, text, str(why), names), Setup(context.setup(), context.tables())
-    return Query(_schema(connection, graph, names, context.settings), graph, names, setup, context.settings)
+    labels = Labels(graph, names, context.statement, context.table_names())
+    return Query(_schema(connection, graph, names, context.settings), graph, labels, setup, context.settings)
 
 
 def _planned(
@@ -155,13 +156,14 @@ class Query:
         self,
         schema: pa.Schema,
         graph: Graph,
-        names: Names,
+        labels: Labels,
         setup: Setup,
         settings: Settings,
     ) -> None:
         self.schema = schema
         self.graph = graph
-        self.names = names
+        self.names = labels.names
+        self._labels = labels
         self.ending: Ending = deliver
         self._setup = setup
         self._settings = settings
@@ -173,17 +175,7 @@ class Query:
         known = len(distributor.builder.stages)
         distributor.builder.measures, distributor.capacity, distributor.awaits = measures, capacity, {}
         planning.step()
-        outline, trees = partial(explain.describe_stage, distributor.builder), distributor.builder.trees
-        stages = (
-            replace(
-                each,
-                title=stage_title(each.stage, trees[each.stage.id]),
-                outline=partial(outline, each.stage.id),
-                describe_column=partial(explain.describe_column, self.names),
-                enough_rows=enough_rows(trees[each.stage.id]),
-            )
-            for each in distributor.builder.stages[known:]
-        )
+        stages = (self._finished(each, distributor.builder) for each in distributor.builder.stages[known:])
         return Step(tuple(stages), frozenset(distributor.awaits))
 
     def explain(self, capacity: Capacity) -> str:
@@ -195,7 +187,20 @@ class Query:
                 guesses[stage] = StageStats(
                     int(exchange.rows), int(exchange.rows) * len(exchange.columns) * GUESSED_COLUMN_BYTES
                 )
-        return explain.describe(distributor.builder)
+        return explain.describe(distributor.builder, self._labels)
+
+    def _finished(self, planned: PlannedStage, builder: StageBuilder) -> PlannedStage:
+        text, tree = explain.StageText(builder, planned.stage.id, self._labels), builder.trees[planned.stage.id]
+        return replace(
+            planned,
+            outline=text.outline,
+            title=text.title(),
+            describe_column=text.column,
+            destination=text.destination,
+            name_operator=text.name_operator,
+            enough_rows=enough_rows(tree),
+            joins=any(isinstance(node, Join) for node in tree.walk()),
+        )
 
     def _start(self, capacity: Capacity) -> tuple[Distributor, Pending[None]]:
         builder = StageBuilder(self.names, self._setup, self._settings, capacity.slots)

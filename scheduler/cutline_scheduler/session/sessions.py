@@ -356,7 +356,7 @@ class Session:
         cluster = JobAccess(
             capacity=lambda: self._coordinator.capacity,
             collect=lambda work: self._wait_for(work, work.sql, notices, rows),
-            analyze=lambda work: self._wait_for(work, sql, notices, self._coordinator.report),
+            run=lambda work: self._wait_for(work, sql, notices, self._coordinator.report),
             stopping=lambda: self._stopping,
         )
         return Statement(sql, parameters, self._state, cluster, notices)
@@ -369,9 +369,12 @@ class Session:
         async def finish(job: str) -> T:
             notices.extend(self._coordinator.status(job).warnings)
             rejects.extend(self._coordinator.rejects(job))
+            if work.analyzed:
+                work.analyzed(await self._coordinator.report(job))
             return await read(job)
 
-        request = JobRequest(sql, self._state.settings, work.plan, b"", work.finisher)
+        settings = replace(self._state.settings, profile_tasks=True) if work.analyzed else self._state.settings
+        request = JobRequest(sql, settings, work.plan, b"", work.finisher)
         try:
             value = asyncio.run_coroutine_threadsafe(self._run(request, finish), self._loop).result()
         except CancelledError:  # The scheduler is stopping.

@@ -16,10 +16,23 @@ from cutline_scheduler.catalog.readying import begin_statement
 from cutline_scheduler.statements import assignments, compaction, copy, describing, dml, harmless, queries, transactions
 from cutline_scheduler.statements.checks import check_syntax, check_text
 from cutline_scheduler.statements.ddl import alter_table, attachments, comments, macros, schemas, tables, types, views
-from cutline_scheduler.statements.statement import Answer, Statement
-from cutline_scheduler.statements.token_reader import first_words, parameter_names
+from cutline_scheduler.statements.explain_analyze import analyze
+from cutline_scheduler.statements.statement import Answer, Rows, Statement
+from cutline_scheduler.statements.token_reader import TokenReader, first_words, parameter_names
 
 Handler = Callable[[Statement], Answer]
+
+_ANALYZE = ("EXPLAIN ANALYZE", "EXPLAIN ANALYSE", "EXPLAIN ( ANALYZE )")
+
+
+def explain_analyze(statement: Statement) -> Rows:
+    reader = TokenReader(statement.sql)
+    reader.expect(*_ANALYZE)
+    handler = handler_for(sql := reader.rest())
+    if handler not in (copy.copy, tables.create_table, *dml.HANDLERS.values()):
+        handler = queries.select  # It refuses what is no query.
+    return queries.explanation(statement, "analyzed_plan", analyze(statement.with_sql(sql), handler))
+
 
 # Anything that is in neither table changes rows, or is a query.
 HANDLERS: dict[str, Handler] = {
@@ -66,7 +79,14 @@ HANDLERS: dict[str, Handler] = {
     **compaction.HANDLERS,
     **transactions.HANDLERS,
 }
-_RETURNING_ROWS = (queries.select, describing.describe, queries.explain, queries.show_settings, copy.explain)
+_RETURNING_ROWS = (
+    queries.select,
+    describing.describe,
+    queries.explain,
+    explain_analyze,
+    queries.show_settings,
+    copy.explain,
+)
 # What a handler refuses by the text alone.
 _READERS: dict[Handler, Callable[[str], object]] = {
     alter_table.alter_table: alter_table.read_alter_table,
@@ -105,6 +125,8 @@ _WITH_OBJECT = ("CREATE", "DROP", "ALTER")
 def handler_for(sql: str) -> Handler:
     if handler := dml.handler_of(sql):
         return handler
+    if TokenReader(sql).sees(*_ANALYZE):
+        return explain_analyze
     verb, *others = first_words(sql, 7)
     if verb in _WITH_OBJECT:
         others = [word for word in others if word not in _MODIFIERS]

@@ -62,7 +62,7 @@ def _signature(statement: Statement) -> Signature:
     pieces = split(statement.sql)
     handlers = [dispatch.handler_for(piece) for piece in pieces]
     names = tuple(dict.fromkeys(name for piece in pieces for name in parameter_names(piece)))
-    if handlers == [queries.explain]:
+    if handlers in ([queries.explain], [dispatch.explain_analyze]):
         return Signature(queries.EXPLANATION, names)
     if handlers not in ([queries.select], [describing.describe]) or pivots.lacks_values(cursor, pieces[0]):
         return Signature(None, names)

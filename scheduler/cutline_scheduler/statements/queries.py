@@ -1,5 +1,6 @@
 """SELECT and its relatives: DESCRIBE, SHOW and EXPLAIN."""
 
+import re
 import time
 import warnings
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.plan.scans import LakeCall, Naming
 from cutline_common.readers import abridging, listings
 from cutline_scheduler.catalog import stand_ins
+from cutline_scheduler.catalog.entries import Kind
 from cutline_scheduler.catalog.session_state import SessionState
 from cutline_scheduler.planner.bind.abridged import Verdict, settle
 from cutline_scheduler.planner.query import Context, Query, plan_query
@@ -26,7 +28,6 @@ from cutline_scheduler.sources.lake.table import Version
 from cutline_scheduler.sources.registry import open_table
 from cutline_scheduler.statements import pivots
 from cutline_scheduler.statements.checks import check_query
-from cutline_scheduler.statements.explain_analyze import describe_report
 from cutline_scheduler.statements.statement import Answer, Rows, Statement, Work
 from cutline_scheduler.statements.token_reader import TokenReader
 
@@ -34,6 +35,9 @@ from cutline_scheduler.statements.token_reader import TokenReader
 warnings.filterwarnings("ignore", "Arrow output on a DB-API result", module=__name__)
 
 _PLANNING_ATTEMPTS = 20
+_VIEW_OF_FILES = re.compile(
+    r"(?is)\s*(?:SELECT\s+\*\s+)?FROM\s+(?:[\w.]+\(\s*)*'([^']+)'(?!.*\b(?:WHERE|JOIN|FROM|LIMIT|SAMPLE|QUALIFY)\b)"
+)
 EXPLANATION = pa.schema({"explain_key": pa.string(), "explain_value": pa.string()})
 
 
@@ -85,13 +89,25 @@ def _plan(statement: Statement) -> Query:
     with reading(session) as reads, reads.planning():
         setup = partial(session.setup, sql)
         storage, functions = session.catalog.storage, tuple(session.functions.values())
-        context = Context(session.settings, storage, setup, statement.sql, reads.whole_tables, functions)
+        named = partial(_table_names, statement, reads)
+        context = Context(session.settings, storage, setup, statement.sql, reads.whole_tables, functions, named)
         with stand_ins.refusals() as refused:
             query = plan_query(session.cursor, sql, values, context)
         if refused and session.reach(sql).mentions("try"):  # DuckDB may have folded a refusal to NULL.
             reason = "it has TRY, and calls a Python function on constants"
             return plan_query(session.cursor, sql, values, replace(context, whole_reason=reason))
         return query
+
+
+def _table_names(statement: Statement, reads: Reads) -> dict[str, str]:
+    """By path, the names of the tables that it has bound, and of the views that only give a name to files."""
+    session, names = statement.session, {}
+    for entry in session.reach(statement.sql).entries:
+        if entry.kind is Kind.VIEW and (files := _VIEW_OF_FILES.match(entry.body)):
+            names[files[1]] = entry.name.name
+    for location, key in reads.known_as.items():
+        names[location] = name.name if (name := session.table_name(key)) else key
+    return names
 
 
 def _plan_abridged(statement: Statement) -> Query | None:
@@ -136,14 +152,13 @@ def show_settings(statement: Statement) -> Rows:
 def explain(statement: Statement) -> Rows:
     reader = TokenReader(statement.sql)
     reader.expect("EXPLAIN")
-    analyze = reader.take("ANALYZE", "ANALYSE", "( ANALYZE )")
     if reader.take("( FORMAT", "( SQL", "( ANALYZE", "VERBOSE"):
         raise QueryError("EXPLAIN takes no option but ANALYZE. For a job's figures as data, ask for its report.")
-    inner = resolve_pivots(statement.with_sql(reader.rest()))
-    query = plan(inner)
-    if analyze:
-        row = ["analyzed_plan", describe_report(statement.cluster.analyze(Work(inner.sql, query, query.schema)))]
-    else:
-        row = ["distributed_plan", query.explain(statement.cluster.capacity())]
-    # DuckDB makes the table, since pyarrow would import pandas to do it.
-    return Rows(statement.session.cursor.execute("SELECT $1 AS explain_key, $2 AS explain_value", row).to_arrow_table())
+    query = plan(resolve_pivots(statement.with_sql(reader.rest())))
+    return explanation(statement, "distributed_plan", query.explain(statement.cluster.capacity()))
+
+
+def explanation(statement: Statement, key: str, text: str) -> Rows:
+    """DuckDB makes the table, since pyarrow would import pandas to do it."""
+    cursor = statement.session.cursor
+    return Rows(cursor.execute("SELECT $1 AS explain_key, $2 AS explain_value", [key, text]).to_arrow_table())

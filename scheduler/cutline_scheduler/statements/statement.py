@@ -29,6 +29,7 @@ class Work:
     plan: Plan
     schema: pa.Schema  # Of the client's result, which is the finisher's table if there is one.
     finisher: Finisher | None = None
+    analyzed: Callable[[dict[str, Any]], None] | None = None  # With it, every task is profiled, and it gets the report.
 
 
 Answer = Rows | Work | None
@@ -40,7 +41,7 @@ class JobAccess:
 
     capacity: Callable[[], Capacity]
     collect: Callable[[Work], pa.Table]  # Runs it and returns its rows.
-    analyze: Callable[[Work], dict[str, Any]]  # Runs it and returns its report.
+    run: Callable[[Work], object]  # Runs it and leaves its rows.
     stopping: Callable[[], bool] = lambda: False  # Whether the statement has been cancelled.
 
 

@@ -62,7 +62,7 @@ class TableWrite:
                 self._draft.intent = Intent.CHANGE if self._transaction else self._intent
             self.version = self._draft.version
             if self.version:
-                binding.adopt(self.version)
+                binding.adopt(self.version, self._handle.name)
             self._held = held.pop_all()
         return self
 

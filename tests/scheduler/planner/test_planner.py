@@ -20,7 +20,7 @@ def test_explain_shows_stages_and_exchanges_by_the_user_s_names(small):
     plan = small.explain("SELECT g, sum(n) FROM t WHERE n > 4 GROUP BY g ORDER BY g DESC")
     assert [line for line in plan.splitlines() if line.startswith("Stage")] == [
         "Stage 0 (3 splits) -> hash exchange on g",
-        "Stage 1 -> range exchange on g DESC NULLS LAST",
+        "Stage 1 -> range exchange on g DESC",
         "Stage 2 -> result",
     ]
     assert "Filter n > 4" in plan

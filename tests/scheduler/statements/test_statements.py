@@ -285,7 +285,7 @@ def test_explain_analyze(twins):
     twins.table("t", "SELECT range AS a FROM range(100)", files=2)
     twins.set(partitions=4, split_bytes=1)
     text = twins.explain("ANALYZE FROM t ORDER BY a")
-    for expected in ("-> range: 2 tasks", "-> result: 4 tasks", "100 in, 100 out", "spill   0 bytes", "1.00 times"):
+    for expected in ("-> range exchange on a: 2 tasks", "-> result: 4 tasks", "100 in, 100 out", "1.00 times"):
         assert expected in text
     assert "cuts    24 | 49 | 74" in text
 

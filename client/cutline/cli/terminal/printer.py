@@ -14,7 +14,7 @@ from typing import BinaryIO
 import duckdb
 import pyarrow as pa
 
-from cutline.preview import footer
+from cutline.preview import PLAN_COLUMNS, footer
 from cutline.typed import adopt_time_zone, declared_type, open_duckdb, typed
 from cutline_common.errors import CutlineError
 from cutline_common.sql.expressions import Literal
@@ -27,7 +27,6 @@ _BOX_ROWS = 5_000  # DuckDB draws no more than 10,000.
 _PAGE_ROWS = 65_536
 _PAGE_BYTES = 16 << 20
 _UNLIMITED_WIDTH = 1 << 30
-_PLAN_COLUMNS = ["explain_key", "explain_value"]
 _STRING_OR_NON_FINITE = re.compile(rb'"(?:[^"\\]|\\.)*+"|(NaN|-?Infinity)')
 
 
@@ -43,7 +42,7 @@ class Printer:
         try:
             adopt_time_zone(self._duckdb, rows.schema)
             match self.format or ("table" if self._terminal else "csv"):
-                case _ if rows.schema.names == _PLAN_COLUMNS and self.format in (None, "table"):
+                case _ if rows.schema.names == PLAN_COLUMNS and self.format in (None, "table"):
                     self._line("\n".join(rows.read_all()[1].to_pylist()))
                 case "table":
                     self._table(rows, count)

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from cutline_common import ipc
 from cutline_common.errors import ErrorKind
+from cutline_common.plan.reports import OperatorProfile
 from cutline_common.plan.functions import PythonFunction
 from cutline_common.plan.records import Record
 from cutline_common.plan.tasks import Task
@@ -53,6 +54,7 @@ class Finished(Record, frozen=True):
     bytes_in: int
     bytes_spilled: int
     rejects: bytes
+    operators: tuple[OperatorProfile, ...]
 
 
 class Failed(Record, frozen=True):

@@ -67,7 +67,8 @@ class Worker:
             self._pipe.send(Rows(), pa.Table.from_batches([], schema))
             for batch in batches:
                 self._pipe.send(Rows(), batch)
-        self._pipe.send(Finished(context.rows_in, context.bytes_in, context.bytes_spilled, context.rejects))
+        counts = context.rows_in, context.bytes_in, context.bytes_spilled
+        self._pipe.send(Finished(*counts, context.rejects, context.operators))
 
     def _read(self, source: Input) -> Generator[pa.RecordBatch, None, None]:
         while True:

@@ -95,7 +95,7 @@ class Workers:
                         context.rows_in += message.rows_in
                         context.bytes_in += message.bytes_in
                         context.bytes_spilled += message.bytes_spilled
-                        context.rejects = message.rejects
+                        context.rejects, context.operators = message.rejects, message.operators
                         return
                     case _:
                         yield rows

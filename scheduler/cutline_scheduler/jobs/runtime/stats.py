@@ -16,6 +16,7 @@ from cutline_common.rpc.wire import encode_context
 from cutline_scheduler.exchange import Exchange, JobCuts, SketchSummary, merge_tasks, size_stage
 from cutline_scheduler.jobs.machine.commands import Accept, Log, Prepare
 from cutline_scheduler.jobs.machine.graph import planned_inputs
+from cutline_scheduler.jobs.runtime.profiles import StageProfile, profile_every
 from cutline_scheduler.plans import Capacity, PlannedStage, StageStats, Step
 
 # Work on the reports of this many tasks takes about as long as handing it to a thread and back.
@@ -40,6 +41,7 @@ class _StageRecord:
     readers: list[tuple[ReadMode, "_StageRecord"]] = field(default_factory=list)
     inline: dict[tuple[int, int], bytes] = field(default_factory=dict)  # By task and attempt.
     written: dict[int, Written] = field(default_factory=dict)  # By task, if the stage may end early.
+    profile: StageProfile = field(default_factory=StageProfile)
     skipped: int = 0
     logged: bool = False
 
@@ -123,7 +125,8 @@ class JobStats:
             )
             for id, places in command.sources.items()
         }
-        context = encode_context(StageContext(entry.planned.stage, self._settings, sources))
+        every = profile_every(entry.planned, len(entry.specs), sum(e.rows for e in exchanges.values()), self._settings)
+        context = encode_context(StageContext(entry.planned.stage, self._settings, sources, every))
         return Preparation(entry.specs, context, self._stage_lines(command.sources))
 
     def accept(self, command: Accept) -> Callable[[], Log]:
@@ -135,6 +138,7 @@ class JobStats:
         except QueryError as error:
             origin = f"It came from task {id.task + 1} of stage {id.stage}, on {command.executor}"
             raise QueryError(f"{error} {origin}", error.kind) from None
+        entry.profile.add(entry.planned, id.task, report.operators)
         if entry.planned.enough_rows is not None:
             entry.written[id.task] = written
         if written.inline is not None and len(entry.specs) <= INLINE_TASKS and entry.output != "result":
@@ -179,6 +183,10 @@ class JobStats:
                 "title": entry.planned.title,
                 "inputs": planned_inputs(entry.planned),
                 "outline": entry.planned.outline(),
+                "destination": entry.planned.destination(),
+                "operators": entry.profile.describe(),
+                "tasks_profiled": entry.profile.tasks,
+                "hot_keys": entry.exchange.hot_keys(),
                 **entry.summary(),
                 "distribution": entry.exchange.distribution(),
                 "nulls": entry.exchange.nulls,

@@ -106,6 +106,7 @@ def _plain(
     name = names.define(partial.expr)
     combine = Call(function, (ref(name), *more), filter=not_null(ref(name)) if skip_nulls else None)
     combined = names.define(combine.expr)
+    names.mark_steps(name, combined, call.expr)
     type_ = names.type(name) if partial is call else names.type_of(call.expr)
     return Merge(name, partial, combined, combine, Cast(template(finish, ref(combined)), type_))
 
@@ -121,12 +122,13 @@ def _by_state(call: Call, names: Names) -> Merge | None:
     try:
         # The state's own type cannot be spelt, so it goes by the type that it has after Arrow.
         arrived = names.connection.from_arrow(names.bind(partial.expr).limit(0).to_arrow_table())
-        name = names.typed(SqlType.of(arrived.types[0]), f"state of {call.function}")
+        name = names.typed(SqlType.of(arrived.types[0]))
         combine = Call("combine_aggr", (expressions.call("to_aggregate_state", ref(name), *signature),))
         names.bind(template("finalize({})", combine.expr))
     except duckdb.Error:
         return None
     combined = names.define(combine.expr)
+    names.mark_steps(name, combined, call.expr)
     return Merge(
         name, partial, combined, combine, Cast(template("finalize({})", ref(combined)), names.type_of(call.expr))
     )

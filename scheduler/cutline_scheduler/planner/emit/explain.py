@@ -1,142 +1,281 @@
 """The text of EXPLAIN: each stage, where its output goes, and its operators."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
-from cutline_common.plan.stages import Hashed, Ranged, ReadMode
-from cutline_common.sql.expressions import NULL, Cast, ColumnRef, Expr, Function, Infix, Literal, Template, ref
+from cutline_common.plan.reports import OperatorProfile
+from cutline_common.plan.stages import Files, Hashed, Plain, Ranged, ReadMode, Slice
+from cutline_common.plan.window_chains import WindowChain
+from cutline_common.plan.windows import Windows
+from cutline_common.sql.expressions import ColumnRef, Expr
+from cutline_scheduler.planner.emit.display import Display, clipped, columns_in
+from cutline_scheduler.planner.emit.labels import Labels
 from cutline_scheduler.planner.emit.stages import StageBuilder
 from cutline_scheduler.planner.logical import nodes
-from cutline_scheduler.planner.logical.calls import FunctionName, SortKey
-from cutline_scheduler.planner.logical.names import Names
-from cutline_scheduler.planner.physical.fragment import Read
+from cutline_scheduler.planner.logical.calls import SortKey
+from cutline_scheduler.planner.physical.fragment import Read, is_shared
+from cutline_scheduler.plans import FOR_THE_PLANNER, SAMPLE
 
-_WIDTH = 160
-_LEVELS = 8  # Of expressions that are named inside other expressions.
 _READINGS = {ReadMode.RANGE: "a range", ReadMode.HASH: "some buckets", ReadMode.PART: "a part", ReadMode.WHOLE: "all"}
+_VERBS: dict[type, str] = {
+    nodes.Filter: "filter",
+    nodes.Aggregate: "aggregate",
+    nodes.Window: "window",
+    nodes.Distinct: "distinct",
+    nodes.Sort: "sort",
+    nodes.Limit: "limit",
+    nodes.Join: "join",
+}
+_OPERATOR_VERBS = {
+    "Slice": "limit",
+    "Windows": "window",
+    "WindowChain": "window",
+    "WindowSummary": "window carries",
+    "RangeJoin": "range join",
+    "CrossingIntervals": "find long intervals",
+    "Asof": "asof join",
+    "AsofSummary": "asof carries",
+}
+# What a word in the name of one of DuckDB's operators says that it may stand for.
+_KINDS: dict[str, tuple[type, ...]] = {
+    "JOIN": (nodes.Join,),
+    "CROSS_PRODUCT": (nodes.Join,),
+    "GROUP_BY": (nodes.Aggregate, nodes.Distinct),
+    "AGGREGATE": (nodes.Aggregate,),
+    "WINDOW": (nodes.Window,),
+    "FILTER": (nodes.Filter,),
+    "ORDER_BY": (nodes.Sort,),
+    "LIMIT": (nodes.Limit,),
+    "TOP_N": (nodes.Sort,),
+}
 
 
-def describe(builder: StageBuilder) -> str:
-    return "\n".join(describe_stage(builder, planned.stage.id) for planned in builder.stages)
+def describe(builder: StageBuilder, labels: Labels) -> str:
+    return "\n".join(StageText(builder, planned.stage.id, labels).outline() for planned in builder.stages)
 
 
-def describe_column(names: Names, column: str) -> str:
-    return _Display(names).columns([column])
+class StageText:
+    """A stage in words."""
+
+    def __init__(self, builder: StageBuilder, id: int, labels: Labels) -> None:
+        self._builder = builder
+        self._planned, self._tree = builder.stages[id], builder.trees[id]
+        self._labels = labels
+        self._show = Display(labels)
+        self._lines: dict[nodes.Node, str] = {}
+
+    def title(self) -> str:
+        """What it does, in the order in which rows pass: "scan trades, join, aggregate"."""
+        stage = self._planned.stage
+        if stage.merges:
+            return "merge runs"
+        if stage.output == Plain(FOR_THE_PLANNER):
+            return "find the files to scan"
+        if self._sampled:
+            return clipped(f"sample {self._labels.short_table(self._sampled)}")
+        verbs = list(dict.fromkeys(filter(None, self._verbs(self._tree))))
+        verbs = [verb for verb in verbs if verb != "filter"] or verbs
+        if stage.in_place:
+            verbs = [verb.replace("scan", "survey", 1) for verb in verbs]
+        if not verbs and any(isinstance(leaf, Read) and leaf.reading is ReadMode.RANGE for leaf in self._leaves):
+            verbs = ["sort"]
+        return clipped(", ".join(verbs + ["write"] * bool(stage.write)) or "read")
+
+    def destination(self) -> str:
+        stage = self._planned.stage
+        match stage.output:
+            case Ranged(keys=keys, ordering=ordering):
+                where = f"range exchange on {self._show.keys(map(SortKey, keys, ordering))}"
+                return where + ", read in place" * bool(stage.in_place)
+            case Hashed(keys=keys):
+                return f"hash exchange on {self._show.columns(keys)}"
+            case Plain("broadcast") if self._readings == {ReadMode.PART}:
+                return "measured, too large to broadcast"
+            case plain:
+                return "write" if stage.write else plain.purpose
+
+    def outline(self) -> str:
+        stage, reason = self._planned.stage, self._planned.serial_reason
+        splits = len(stage.in_place.blocks) if stage.in_place else sum(map(len, self._planned.splits.values()))
+        lines = [clipped(f"Stage {stage.id}{f' ({splits} splits)' if splits > 1 else ''} -> {self.destination()}")]
+        if stage.merges:
+            lines.append("  Merge runs")
+        if reason:
+            lines.append(f"  serial: {reason}")
+        if self._sampled:
+            (limit,) = (node for node in self._tree.walk() if isinstance(node, nodes.Limit))
+            what = f"the first {limit.limit:,} rows of {self._labels.table(self._sampled)}"
+            return "\n".join((*lines, clipped(f"  Sample {what}, to estimate the number of groups")))
+        return "\n".join((*lines, *self._operators(self._tree, 1)))
+
+    def column(self, name: str) -> str:
+        """As DuckDB names it in an error, which is without its table."""
+        label = self._labels.names.label(name)
+        return label if isinstance(label, str) else self._show.columns([name])
+
+    def name_operator(self, operator: OperatorProfile) -> str:
+        """One of DuckDB's operators as its line of the outline, or else in DuckDB's own words."""
+        leaves = [self._inputs[name] for name in operator.inputs if name in self._inputs]
+        if leaves:
+            return clipped(" or ".join(dict.fromkeys(map(self._filtered, leaves))))
+        kinds = next((kinds for word, kinds in _KINDS.items() if word in operator.type), ())
+        columns = columns_in(operator.detail)
+        fits = {node: _likeness(columns, node) for node in self._tree.walk() if isinstance(node, kinds)}
+        if "AGGREGATE" in operator.type or "GROUP_BY" in operator.type:
+            grouped = "GROUP_BY" in operator.type
+            fits = {node: fit for node, fit in fits.items() if _has_groups(node) == grouped}
+        best = [node for node, fit in fits.items() if fit == max(fits.values())]
+        # DuckDB makes joins and filters of its own, so one of those must have a column in common.
+        if len(best) == 1 and (fits[best[0]] or not isinstance(best[0], nodes.Join | nodes.Filter)):
+            return self._line(best[0]).replace("Sort", "Top rows by", operator.type == "TOP_N")
+        return clipped(f"{operator.type.replace('_', ' ').capitalize()} {self._show.text(operator.detail)}".strip())
+
+    @cached_property
+    def _leaves(self) -> list[nodes.Node]:
+        return [node for node in self._tree.walk() if not node.inputs and not isinstance(node, nodes.Opaque)]
+
+    @cached_property
+    def _inputs(self) -> dict[str, nodes.Node]:
+        """The stage's inputs begin with its leaves, from left to right."""
+        return {each.name: leaf for each, leaf in zip(self._planned.stage.inputs, self._leaves, strict=False)}
+
+    @cached_property
+    def _sampled(self) -> nodes.Scan | None:
+        scans = (leaf for leaf in self._leaves if isinstance(leaf, nodes.Scan))
+        return next(scans) if self._planned.stage.output == Plain(SAMPLE) else None
+
+    @property
+    def _readings(self) -> set[ReadMode]:
+        reads = (node for tree in self._builder.trees for node in tree.walk() if isinstance(node, Read))
+        return {read.reading for read in reads if read.exchange.stage == self._planned.stage.id}
+
+    def _verbs(self, node: nodes.Node) -> Iterator[str]:
+        for child in node.inputs[:1]:  # A join's other side is the smaller.
+            yield from self._verbs(child)
+        match node:
+            case nodes.Scan():
+                yield f"scan {self._labels.short_table(node)}"
+            case Read(operator=operator) if operator:
+                yield _OPERATOR_VERBS.get(type(operator).__name__, type(operator).__name__.lower())
+            case nodes.Opaque():
+                yield node.label
+            case nodes.SetOperation():
+                yield node.operator.lower()
+            case _:
+                yield _VERBS.get(type(node), "")
+
+    def _operators(self, node: nodes.Node, depth: int) -> Iterator[str]:
+        if line := self._line(node):
+            yield "  " * depth + line
+        for child in node.inputs:
+            yield from self._operators(child, depth + bool(line))
+
+    def _filtered(self, leaf: nodes.Node) -> str:
+        """A leaf and the filter above it, which DuckDB runs as one."""
+        line = self._source(leaf) if isinstance(leaf, nodes.Scan) else self._line(leaf)
+        above = (node for node in self._tree.walk() if isinstance(node, nodes.Filter) and node.input is leaf)
+        return line + "".join(f" where {self._show.expressions(node.conditions, ' AND ')}" for node in above)
+
+    def _line(self, node: nodes.Node) -> str:
+        if node not in self._lines:
+            self._lines[node] = clipped(self._words(node))
+        return self._lines[node]
+
+    def _words(self, node: nodes.Node) -> str:
+        show, names = self._show, self._labels.names
+        match node:
+            case nodes.Scan():
+                stored = [name for name, at in node.wanted.items() if isinstance(at, int)] or node.columns
+                return f"{self._source(node)}: {', '.join(str(names.label(name)) for name in stored) or 'no column'}"
+            case Read():
+                return self._read(node)
+            case nodes.Filter():
+                return f"Filter {show.expressions(node.conditions, ' AND ')}"
+            case nodes.Project():
+                computed = [(name, expr) for name, expr in node.outputs.items() if self._is_the_user_s(expr)]
+                return f"Compute {show.definitions(computed)}" if computed else ""
+            case nodes.Aggregate():
+                return self._aggregate(node)
+            case nodes.Window():
+                return f"Window {self._defined(node.calls)}"
+            case nodes.Distinct():
+                return f"Distinct on {show.columns(node.keys)}"
+            case nodes.Sort():
+                return f"Sort {show.keys(node.keys)}"
+            case nodes.Limit():
+                return _limit(node.limit, node.offset)
+            case nodes.Join():
+                conditions = show.expressions(node.expressions, " AND ") or "every pair"
+                return f"{'ASOF ' if node.asof else ''}{node.kind} join on {conditions}"
+            case nodes.SetOperation():
+                return node.operator
+            case nodes.Opaque():
+                return node.label.capitalize()
+        assert isinstance(node, nodes.Constant)
+        return f"{node.rows:,} {'row' if node.rows == 1 else 'rows'} from the scheduler"
+
+    def _is_the_user_s(self, expr: Expr) -> bool:
+        """Whether it computes more than a copy, or the last step of an aggregate that was merged."""
+        finishes = bool(expr.columns) and self._labels.names.steps.keys() >= expr.columns
+        return not isinstance(expr, ColumnRef) and not finishes
+
+    def _defined(self, columns: Iterable[str]) -> str:
+        labels = {name: self._labels.names.label(name) for name in columns}
+        return ", ".join(
+            label if isinstance(label, str) else self._show.definitions([(name, label)])
+            for name, label in labels.items()
+        )
+
+    def _source(self, scan: nodes.Scan) -> str:
+        input = next(each for each in self._planned.stage.inputs if self._inputs.get(each.name) is scan)
+        assert isinstance(input.source, Files)
+        splits = [input.source.whole] if input.source.whole else self._planned.splits.get(input.name, ())
+        if in_place := self._planned.stage.in_place:
+            splits = [block.split for blocks in in_place.blocks for block in blocks]
+        snapshot, notes = scan.table.snapshot, []
+        read = len({part.file.path for split in splits for part in split.parts})
+        listed = len({each.file.path for each in snapshot.files})
+        if listed > 1 or snapshot.unlisted:
+            notes.append(f"{read:,} of {listed:,} files" if read < listed else f"{read:,} files")
+        if snapshot.unlisted:
+            notes.append(f"{len(snapshot.unlisted):,} more folders skipped")
+        if scan.whole and any(map(is_shared, self._leaves)):
+            notes.append("whole in each task")
+        return f"Scan {self._labels.aliased_table(scan)}" + (f" ({', '.join(notes)})" if notes else "")
+
+    def _read(self, node: Read) -> str:
+        read = f"Read {_READINGS[node.reading]} of stage {node.exchange.stage}"
+        read += f" and of stage {node.paired.exchange.stage}" if node.paired else ""
+        match node.operator:
+            case None:
+                return read
+            case Slice(offset=offset, limit=limit):
+                return f"{read}, then {_limit(limit, offset)}"
+            case Windows() | WindowChain():
+                made = self._defined(name for name in node.columns if name not in node.fetched)
+                return f"{read}, then {type(node.operator).__name__} {made}".strip()
+        return f"{read}, then {type(node.operator).__name__}"
+
+    def _aggregate(self, node: nodes.Aggregate) -> str:
+        groups = self._show.columns(node.groups)
+        if not node.calls:
+            return f"Group by {groups or '()'}"
+        steps = self._labels.names.steps
+        if steps.keys() >= node.calls.keys():
+            words = f"{steps[next(iter(node.calls))]} aggregate {self._defined(node.calls)}"
+        else:
+            words = f"Aggregate {self._show.definitions((name, call.expr) for name, call in node.calls.items())}"
+        return f"{words} by {groups}" if groups else words
 
 
-def describe_stage(builder: StageBuilder, id: int) -> str:
-    planned, show = builder.stages[id], _Display(builder.names)
-    match planned.stage.output:
-        case Ranged(keys=keys, ordering=ordering):
-            output = f"range exchange on {show.keys(map(SortKey, keys, ordering))}"
-            output += ", read in place" if planned.stage.in_place else ""
-        case Hashed(keys=keys):
-            output = f"hash exchange on {show.columns(keys)}"
-        case plain:
-            output = "write" if planned.stage.write else plain.purpose
-    in_place = planned.stage.in_place
-    splits = len(in_place.blocks) if in_place else sum(map(len, planned.splits.values()))
-    lines = [_clipped(f"Stage {id}{f' ({splits} splits)' if splits > 1 else ''} -> {output}")]
-    if planned.stage.merges:
-        lines.append("  Merge runs")
-    if planned.serial_reason:
-        lines.append(f"  serial: {planned.serial_reason}")
-    return "\n".join((*lines, *_operators(builder.trees[id], 1, show)))
+def _limit(limit: int | None, offset: int) -> str:
+    return f"Limit {'all' if limit is None else limit}" + (f" offset {offset}" if offset else "")
 
 
-class _Display:
-    """Expressions with what people call their columns, and without the casts and quotes that only DuckDB needs."""
-
-    def __init__(self, names: Names) -> None:
-        self._names = names
-        self._labels: dict[tuple[str, int], Expr] = {}
-
-    def expressions(self, expressions: Iterable[Expr], separator: str = ", ") -> str:
-        shown = (self._plain(expr, _LEVELS) for expr in expressions)
-        return separator.join(each.sql[1:-1] if _is_comparison(each) else each.sql for each in shown)
-
-    def columns(self, names: Iterable[str]) -> str:
-        return self.expressions(map(ref, names))
-
-    def keys(self, keys: Iterable[SortKey]) -> str:
-        return ", ".join(self.columns([key.column]) + key.direction for key in keys)
-
-    def _plain(self, expr: Expr, levels: int) -> Expr:
-        return expr.mapped(_bare).substitute({name: self._label(name, levels) for name in expr.columns})
-
-    def _label(self, name: str, levels: int) -> Expr:
-        if (name, levels) not in self._labels:
-            label = self._names.label(name) if levels else "..."
-            shown = Literal(label) if isinstance(label, str) else self._plain(label, levels - 1)
-            self._labels[name, levels] = Literal(shown.sql[: 2 * _WIDTH])
-        return self._labels[name, levels]
+def _has_groups(node: nodes.Node) -> bool:
+    return not isinstance(node, nodes.Aggregate) or bool(node.groups)
 
 
-def _bare(expr: Expr) -> Expr:
-    match expr:
-        case Cast(operand=Literal() as value) if value != NULL:
-            return value
-        case FunctionName():
-            return Literal(expr.name)
-        case Function(is_python=True):
-            return _bare(Function(expr.operands, expr.name.rpartition("@")[0]))
-        case Function() if expr.name.isidentifier():
-            keywords = [name and f"{name} := " for name in expr.keywords or [""] * len(expr.operands)]
-            first, *rest = keywords or [""]
-            pieces = (f"{expr.name}({first}", *(f", {keyword}" for keyword in rest), ")")
-            return Template(expr.operands, pieces) if keywords else Literal(f"{expr.name}()")
-        case Function(operands=(_, _)):
-            return Infix(expr.operands, expr.name)
-    return expr
-
-
-def _is_comparison(expr: Expr) -> bool:
-    return isinstance(expr, Infix) and expr.operator != "OR"
-
-
-def _operators(node: nodes.Node, depth: int, show: _Display) -> Iterator[str]:
-    if line := _line(node, show):
-        yield "  " * depth + _clipped(line)
-    for child in node.inputs:
-        yield from _operators(child, depth + bool(line), show)
-
-
-def _line(node: nodes.Node, show: _Display) -> str:
-    match node:
-        case nodes.Scan():
-            return f"Scan {'all of ' if node.whole else ''}{node.label}: {show.columns(node.columns)}"
-        case Read():
-            read = f"Read {_READINGS[node.reading]} of stage {node.exchange.stage}"
-            read += f" and of stage {node.paired.exchange.stage}" if node.paired else ""
-            made = show.columns(name for name in node.columns if name not in node.fetched)
-            return f"{read}, then {type(node.operator).__name__} {made}".strip() if node.operator else read
-        case nodes.Filter():
-            return f"Filter {show.expressions(node.conditions, ' AND ')}"
-        case nodes.Project():
-            computed = [expr for expr in node.outputs.values() if not isinstance(expr, ColumnRef)]
-            return f"Compute {show.expressions(computed)}" if computed else ""
-        case nodes.Aggregate():
-            calls = show.expressions(call.expr for call in node.calls.values())
-            return " ".join(
-                filter(None, ("Aggregate", calls, f"by {show.columns(node.groups)}" if node.groups else ""))
-            )
-        case nodes.Window():
-            return f"Window {show.columns(node.calls)}"
-        case nodes.Distinct():
-            return f"Distinct on {show.columns(node.keys)}"
-        case nodes.Sort():
-            return f"Sort {show.keys(node.keys)}"
-        case nodes.Limit():
-            offset = f" offset {node.offset}" if node.offset else ""
-            return f"Limit {'all' if node.limit is None else node.limit}{offset}"
-        case nodes.Join():
-            conditions = show.expressions(node.expressions, " AND ") or "every pair"
-            return f"{'ASOF ' if node.asof else ''}{node.kind} join on {conditions}"
-        case nodes.SetOperation():
-            return node.operator
-        case nodes.Opaque():
-            return node.label.capitalize()
-    return "Rows of the connection"
-
-
-def _clipped(line: str) -> str:
-    return line if len(line) <= _WIDTH else f"{line[: _WIDTH - 3]}..."
+def _likeness(columns: frozenset[str], node: nodes.Node) -> float:
+    own = frozenset(column for expr in node.expressions for column in expr.columns)
+    return len(own & columns) / len(own | columns) if own or columns else 1

@@ -21,7 +21,8 @@ class Names:
         self._types: dict[str, SqlType] = {}
         self._definitions: dict[str, Expr] = {}
         self._collations: dict[str, str] = {}
-        self._labels: dict[str, str] = {}
+        self._labels: dict[str, str | Expr] = {}
+        self.steps: dict[str, str] = {}  # Of each column that is a step towards an aggregate, which step.
         self._shapes: dict[Expr, SqlType] = {}
 
     def typed(self, type_: SqlType, label: str | None = None) -> str:
@@ -100,6 +101,11 @@ class Names:
             case Cast(operand=Collate()) if expr.type == VARCHAR:
                 return self.collation_of(expr.operand)
         return None
+
+    def mark_steps(self, partial: str, final: str, aggregate: Expr) -> None:
+        """People know both steps of an aggregate by the aggregate."""
+        self.steps |= {partial: "Partial", final: "Final"}
+        self._labels |= {partial: aggregate, final: aggregate}
 
     def label(self, name: str) -> str | Expr:
         """What a person would call the column: its name in the file, or its expression."""

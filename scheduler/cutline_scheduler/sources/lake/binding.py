@@ -83,6 +83,7 @@ class Reads:
     def __init__(self, tables: Tables, opener: Opener, storage: Storage) -> None:
         self._tables, self._opener, self._storage = tables, opener, storage
         self.holds: list[readers.Hold] = []
+        self.known_as: dict[str, str] = {}  # By path: the key of a table of the catalog, or a name for plans.
         self._versions: dict[LakeCall, Version] = {}
         self._latest: dict[str, Version] = {}  # By identity.
         self._pinned: dict[str, _Read] = {}
@@ -144,6 +145,8 @@ class Reads:
             self._versions[call], hold = readers.held(lambda: self._resolve(call))
             self.holds.append(hold)
         version = self._versions[call]
+        if call.naming is Naming.KEY:
+            self.known_as[version.location] = call.name
         if call.at or call.naming is Naming.ICEBERG:  # A metadata file may be an old one.
             return version
         return self._latest.setdefault(version.identity, version)
@@ -193,9 +196,14 @@ def pinned(version: Version, *, positions: bool = False, only: Collection[str] |
     return lake_call(Naming.PINNED, _reads().pin(version, positions, only))
 
 
-def adopt(version: Version) -> None:
+def adopt(version: Version, name: str) -> None:
     """From now on the statement sees this version, under every name of its table."""
     _reads().adopt(version)
+    name_in_plans(version.location, name)
+
+
+def name_in_plans(path: str, name: str) -> None:
+    _reads().known_as[path] = name
 
 
 def stood_for(paths: Sequence[str]) -> LakeSnapshot | None:

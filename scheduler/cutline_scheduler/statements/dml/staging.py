@@ -13,6 +13,7 @@ from cutline_common.storage.paths import escape
 from cutline_scheduler.commit.layout import WriteLayout
 from cutline_scheduler.commit.target import Target
 from cutline_scheduler.jobs.requests import Finisher
+from cutline_scheduler.sources.lake import binding
 from cutline_scheduler.sources.lake.definition import TableColumn
 from cutline_scheduler.sources.provider import Mode
 from cutline_scheduler.sources.registry import writer_of
@@ -55,6 +56,8 @@ class Staging:
         layout = WriteLayout(Format.PARQUET, ".parquet", titles, _QUICKLY, _AS_TEXT)
         job = WriteJob(query, destination.begin(layout), COUNT_AND_FILES)
         paths = statement.cluster.collect(Work(statement.sql, job, COUNT_AND_FILES, job))["Files"][0].as_py()
+        for path in paths:
+            binding.name_in_plans(escape(path), "changes")
         items = ", ".join(map(declared, columns, titles))
         files = ", ".join(literal(escape(path)) for path in paths)
         return f"SELECT {items} FROM system.main.read_parquet([{files}], hive_partitioning = false)"

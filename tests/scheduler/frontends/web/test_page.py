@@ -113,7 +113,7 @@ def test_a_range_exchange_is_drawn_with_its_cuts_and_sizes(page, db, rows):
     assert page.texts(".cut title") == [f"Cut {at}: {key}" for at, (key,) in enumerate(sent["cuts"], 1)]
     places = [float(path[1:].split()[0]) / 560 for path in attributes(page, ".cut path", "d")]
     assert places == pytest.approx([0.25, 0.5, 0.75], abs=0.02)
-    sizes = [f"Partition {at}: about {size:,} rows" for at, size in enumerate(sent["sizes"])]
+    sizes = [f"Partition {at}: about {size:,} rows" for at, size in enumerate(sent["sizes"], 1)]
     assert page.texts(".partition title") == sizes
     for stage in (1, 0):
         page.click(f".graph .stage[href$='/{stage}']")
@@ -128,8 +128,21 @@ def test_a_hash_exchange_shows_its_hot_key(page, db, rows):
     (sent,) = (stage for stage in report["stages"] if stage["output"] == "hash")
     assert page.texts(".cut title") == [f"Cut {at}: {cut:016x}" for at, (cut,) in enumerate(sent["cuts"], 1)]
     assert len(page.texts(".partition")) == 4
-    share = page.texts(".remarks")[0].partition("One hash has about ")[2].partition("%")[0]
+    share = page.texts(".remarks")[0].partition("The key 0 has about ")[2].partition("%")[0]
     assert int(share) == pytest.approx(50, abs=3)
+    assert any("has a hot key: 0 has about" in each for each in page.texts(".findings li"))
+
+
+def test_a_join_that_multiplies_rows_is_shown_among_its_stage_s_operators(page, db, rows):
+    sql = f"SELECT max(a.s) FROM {rows} AS a JOIN {rows} AS b ON a.n % 1000 = b.n % 1000 AND a.s <> '{MARKUP}'"
+    db.sql("SET split_bytes = 1")
+    (joining,) = (stage for stage in run_and_show(page, db, sql)["stages"] if "join" in stage["title"])
+    page.click(f".graph .stage[href$='/{joining['id']}']")
+    page.wait_for(".operators", "INNER join on (a.n % 1000) = (b.n % 1000)")
+    assert len(page.texts(".operators tbody tr")) == len(joining["operators"])
+    assert len(page.texts(".multiplies")) == 1
+    assert "the figures of 1 of 5 tasks" in page.texts(".sampled")[0]
+    assert any("multiplies its rows by" in each for each in page.texts(".findings li"))
 
 
 def test_sql_keys_and_errors_are_text(page, db, rows):

@@ -33,6 +33,10 @@ export function card(title, note, ...children) {
   return html("section", { class: "card" }, html("h2", {}, title, note && html("small", {}, note)), children);
 }
 
+export function stageTitle(stage) {
+  return [html("i", { class: `swatch ${colour(stage.id)}` }), stage.heading];
+}
+
 // `columns` is a list of [heading, function of a row, class].
 export function table(name, columns, rows, empty) {
   if (!rows.length) return html("p", { class: "empty" }, empty);

@@ -1,7 +1,7 @@
 // An exchange: its merged sketch as a distribution, the cuts through it, and the partitions that they make.
 
-import { card, chart, colour, html, label, svg, tip } from "./elements.js";
-import { clip, count, exact, key, most, percent, plural, sum } from "./formats.js";
+import { card, chart, colour, html, label, stageTitle, svg, tip } from "./elements.js";
+import { clip, count, exact, hotKey, key, most, percent, plural, sum } from "./formats.js";
 import { hex, scaleOf } from "./scales.js";
 
 const [WIDTH, TOP, BASE, BARS_TOP, BARS_BASE] = [560, 20, 112, 160, 200];
@@ -10,8 +10,8 @@ const LETTER = 6.2; // About the width of one in a label.
 const AXES = { hash: "rows by hash", value: "rows by key", rank: "keys by rank, as tall as they are frequent" };
 
 export function exchange(stage, job) {
-  const title = [html("i", { class: `swatch ${colour(stage.id)}` }), `Stage ${stage.id} → ${stage.destination}`];
-  const element = card(title, "", stage.distribution.length ? drawing(stage) : absent(stage), remarks(stage, job));
+  const body = stage.distribution.length ? drawing(stage) : absent(stage);
+  const element = card(stageTitle(stage), "", body, remarks(stage, job));
   element.classList.add("exchange", colour(stage.id));
   return element;
 }
@@ -111,7 +111,7 @@ function partitions(sizes) {
     return svg(
       "g",
       { class: "partition" },
-      tip(`Partition ${at}: about ${exact(rows)} rows`),
+      tip(`Partition ${at + 1}: about ${exact(rows)} rows`),
       svg("rect", { class: "solid", x: middle - width / 2, y: BARS_BASE - height, width, height, rx: 2 }),
       step > 32 && label(middle, BARS_BASE - height - 4, count(rows), "middle plain"),
     );
@@ -128,11 +128,6 @@ function remarks(stage, job) {
   } else if (sizes.length) said.push(`${plural(sizes.length, "partition")}.`);
   else if (job.state === "running") said.push("The cuts are chosen when a stage that reads this one starts.");
   if (nulls && rows) said.push(`${percent(nulls / rows)} of the keys are NULL, and are not drawn.`);
-  const commonest = tiesOf(stage.distribution).reduce((a, b) => (b.length > a.length ? b : a), { length: 0 });
-  if (commonest.length >= 5) {
-    const share = percent((commonest.length / stage.distribution.length) * (1 - nulls / rows));
-    const which = stage.output === "hash" ? "One hash" : `The key ${clip(key(commonest.values), 60)}`;
-    said.push(`${which} has about ${share} of the rows.`);
-  }
+  said.push(...stage.hot_keys.map((hot) => `The key ${hotKey(hot)}.`));
   return html("p", { class: "remarks" }, said.join(" "));
 }

@@ -1,7 +1,7 @@
 // The usual reasons for a slow job, in words, where the report shows them.
 
 import { html } from "./elements.js";
-import { bytes, count, duration, percent, plural, sum } from "./formats.js";
+import { bytes, count, duration, exact, hotKey, percent, plural, sum } from "./formats.js";
 
 const NOTABLE_SHARE = 0.2; // Of the job's time.
 
@@ -32,11 +32,17 @@ function* troubles(stage, job) {
     const seconds = sum(others, (task) => task.seconds) / others.length;
     const rows = sum(others, (task) => task.rows_in) / others.length;
     if (slowest.seconds > 2 * seconds && notable(slowest.seconds - seconds)) {
-      const times = `task ${slowest.task} took ${duration(slowest.seconds)} against a mean of ${duration(seconds)}`;
+      const times = `task ${slowest.task + 1} took ${duration(slowest.seconds)} against a mean of ${duration(seconds)}`;
       yield slowest.rows_in > 1.5 * rows
         ? [name(stage), ` is skewed: ${times}, and read ${count(slowest.rows_in)} rows against ${count(rows)}.`]
         : [name(stage), ` had a straggler on ${slowest.executor}: ${times}, on a usual number of rows.`];
     }
+  }
+  // A key with less than a partition's share of the rows holds nothing up.
+  const hot = stage.hot_keys.filter((each) => stage.sizes.length > 1 && each.share * stage.sizes.length > 1);
+  for (const each of hot) yield [name(stage), ` has a hot key: ${hotKey(each)}.`];
+  for (const each of stage.operators.filter((operator) => operator.multiplies)) {
+    yield [name(stage), ` multiplies its rows by ${exact(each.multiplies)} in the ${each.operator}.`];
   }
   const spilled = sum(tasks, (task) => task.bytes_spilled);
   if (spilled) yield [name(stage), ` spilled ${bytes(spilled)}. More memory or more partitions may avoid that.`];

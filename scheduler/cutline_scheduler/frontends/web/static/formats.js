@@ -34,6 +34,8 @@ export function key(values, precision) {
   return values.map(show).join(", ");
 }
 
+export const hotKey = (hot) => `${clip(key(hot.key), 60)} has about ${percent(hot.share)} of the rows`;
+
 // Round numbers between two, at most about `wanted` of them.
 export function ticks(low, high, wanted) {
   const unit = 10 ** Math.floor(Math.log10((high - low) / wanted));

@@ -56,14 +56,6 @@ function edge(source, from, to) {
   ];
 }
 
-// The first word of each of EXPLAIN's lines, in the order in which the rows pass them.
-function verbs(stage) {
-  const verb = (line) => line.match(/^ +(?:Read .*?, then (\w+)|[A-Z ]+ (join)|([A-Z]\w+))/)?.findLast(Boolean);
-  const all = [...new Set(stage.operators.toReversed().map(verb))].filter(Boolean);
-  const telling = all.filter((each) => each !== "Read" && each !== "Compute");
-  return (telling.length ? telling : all).map((each) => each.toLowerCase());
-}
-
 function node(stage, { x, y }, job, isChosen) {
   const done = stage.tasks.length;
   const tasks = done < stage.task_count ? `${done} of ${stage.task_count} tasks` : plural(done, "task");
@@ -71,14 +63,14 @@ function node(stage, { x, y }, job, isChosen) {
   return svg(
     "a",
     { href: stage.link, class: `stage ${colour(stage.id)}${isChosen ? " chosen" : ""}` },
-    tip(`Stage ${stage.id} → ${stage.destination}`, ...stage.operators),
+    tip(stage.heading, ...stage.plan),
     svg(
       "g",
       { transform: `translate(${x} ${y})` },
       svg("rect", { class: "box", width: WIDTH, height: HEIGHT, rx: 7 }),
       label(10, 20, `Stage ${stage.id}`, "strong"),
       label(WIDTH - 10, 20, stage.in_place ? "in place" : stage.output, "end tinted"),
-      label(10, 37, clip(verbs(stage).join(" › "), 28), "plain"),
+      label(10, 37, clip(stage.title, 28), "plain"),
       label(10, 52, stage.task_count ? `${tasks} · ${count(stage.rows)} rows` : "not started"),
       label(10, 66, `${duration(stage.work)} of task time`),
       svg("rect", { ...bar, class: "track", width: WIDTH - 20 }),

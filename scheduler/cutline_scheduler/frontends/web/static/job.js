@@ -1,10 +1,11 @@
 // A job's page: what it is, where its time went, and one of its stages in detail.
 
-import { badge, card, colour, figures, html, table } from "./elements.js";
+import { badge, card, figures, html, stageTitle, table } from "./elements.js";
 import { exchange } from "./exchange.js";
 import { findings } from "./findings.js";
 import { bytes, count, duration, exact, moment, most, plural, sum } from "./formats.js";
 import { graph } from "./graph.js";
+import { operators } from "./operators.js";
 import { taskCards } from "./tasks.js";
 import { phases, timeline } from "./timeline.js";
 
@@ -32,14 +33,13 @@ function measured(job) {
       stage: stage.id,
       start: Math.max(0, task.started_at - job.submitted_at),
     }));
-    const [heading, ...operators] = stage.outline.split("\n");
     return {
       ...stage,
       attempts,
       work: sum(attempts, (task) => task.seconds),
       link: `#/jobs/${job.job_id}/${stage.id}`,
-      destination: heading.split(" -> ").slice(1).join(" -> "),
-      operators,
+      heading: `Stage ${stage.id} → ${stage.destination}`,
+      plan: stage.outline.split("\n").slice(1).map((line) => line.slice(2)),
     };
   });
   return { ...job, stages, attempts: stages.flatMap((stage) => stage.attempts), work: sum(stages, (s) => s.work) };
@@ -56,7 +56,7 @@ function sections(job, stageId) {
     html(
       "div",
       { class: job.stages.length > 3 ? "stack" : "pair" },
-      card("Stages", "choose one for its tasks", graph(job, chosen)),
+      card("Stages", "choose one for its operators and tasks", graph(job, chosen)),
       card("Where the time went", "", phases(job.attempts), findings(job)),
     ),
     card("Timeline", "a bar for each task, coloured by stage", timeline(job)),
@@ -94,7 +94,7 @@ function details(stage) {
       .slice(0, 3)
       .map(([name, seconds]) => `${name} ${duration(seconds)}`);
   const columns = [
-    ["Task", (task) => `${task.task}${task.attempt ? ` (attempt ${task.attempt})` : ""}`],
+    ["Task", (task) => `${task.task + 1}${task.attempt ? ` (attempt ${task.attempt + 1})` : ""}`],
     ["Executor", (task) => task.executor],
     ["Time", (task) => duration(task.seconds), "number"],
     ["Rows in", (task) => count(task.rows_in), "number"],
@@ -106,9 +106,9 @@ function details(stage) {
   ];
   const which = slowest.length < stage.tasks.length ? `the ${slowest.length} slowest` : "slowest first";
   return card(
-    [html("i", { class: `swatch ${colour(stage.id)}` }), `Stage ${stage.id} → ${stage.destination}`],
+    stageTitle(stage),
     `${plural(stage.tasks.length, "task")}, ${which}`,
-    stage.operators.length > 0 && html("pre", { class: "outline" }, stage.operators.join("\n").replace(/^ {2}/gm, "")),
+    operators(stage),
     table("tasks", columns, slowest, "No task of this stage has finished."),
   );
 }

@@ -99,8 +99,9 @@ class SelectLifter:
         rowwise = percent and seed < 0 and sample["method"].lower() != "reservoir"
         reason = None if rowwise else "a seeded or fixed-size sample needs every row"
         pieces = ("FROM ", f" USING SAMPLE {clause}")
+        label = f"sample {size:g}%" if percent else f"sample {size} rows"
         self._node = Opaque(
-            (self._node,), pieces, self._node.columns, "sample", reason, repeatable=False, sees_batches=seed >= 0
+            (self._node,), pieces, self._node.columns, label, reason, repeatable=False, sees_batches=seed >= 0
         )
 
     def _aggregate(self, expressions: list[Tree]) -> None:

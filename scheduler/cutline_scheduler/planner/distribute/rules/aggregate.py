@@ -20,6 +20,7 @@ from cutline_scheduler.planner.logical.calls import ORDER_BLIND, Call, WindowCal
 from cutline_scheduler.planner.logical.nodes import Aggregate, Filter, Limit, Node, Project, Scan, Sort, Window
 from cutline_scheduler.planner.physical.fragment import Fragment, Ready
 from cutline_scheduler.planner.physical.properties import Clustered
+from cutline_scheduler.plans import SAMPLE
 
 SAMPLE_ROWS = 65_536
 # Below this, a partial step that does not reduce costs less than finding that out.
@@ -133,7 +134,7 @@ async def reduces(groups: tuple[str, ...], source: Fragment, distributor: Distri
     numbered = Window(sample, {number: WindowCall(Call("row_number"), groups)})
     # The stage outputs one row for each that repeats a group, so its size is the answer.
     repeats = Project(Filter(numbered, (compare(ref(number), ">", Literal("1")),)), refs([number]))
-    repeated = (await distributor.measure(distributor.plain(Fragment(repeats, SAMPLE_ROWS)))).rows
+    repeated = (await distributor.measure(distributor.plain(Fragment(repeats, SAMPLE_ROWS), SAMPLE))).rows
     # As with birthdays, n rows of g groups hold about n * n / 2g repeats.
     count = SAMPLE_ROWS**2 / (2 * repeated) if repeated else math.inf
     return repeated > SAMPLE_ROWS / 4 or count < source.rows / distributor.width / 2
