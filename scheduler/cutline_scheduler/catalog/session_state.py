@@ -169,7 +169,9 @@ class SessionState:
     def resolve(self, key: str, at: int | datetime | None = None) -> Version:
         """The table behind a view. It runs inside DuckDB's binder, so it uses neither the cursor nor the lock."""
         if not (name := self.table_name(key)) and f"/{TEMPORARY}" in key:
-            raise QueryError("The temporary table went with this connection's earlier session. Make or register it again")
+            raise QueryError(
+                "The temporary table went with this connection's earlier session. Make or register it again"
+            )
         if not (version := name and self.version(name, at)):
             raise QueryError(f"Catalog Error: Table with name {name.name if name else key} does not exist!")
         return version

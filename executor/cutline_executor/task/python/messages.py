@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from cutline_common import ipc
 from cutline_common.errors import ErrorKind
-from cutline_common.plan.reports import OperatorProfile
 from cutline_common.plan.functions import PythonFunction
 from cutline_common.plan.records import Record
+from cutline_common.plan.reports import OperatorProfile
 from cutline_common.plan.tasks import Task
 from cutline_common.storage.scope import Storage
 
