@@ -5,6 +5,8 @@ import io
 import json
 import subprocess
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from cutline import QueryError
@@ -33,6 +35,7 @@ def test_a_failed_job_names_its_task_everywhere(db):
     name = f"stage 0, task 1 of 1, attempt 1, on {task['executor']}"
     listed = csv.DictReader(io.StringIO(run("jobs", env=environment(db)).stdout))
     assert [row["failed_task"] for row in listed if row["id"] == job.id] == [name]
+    assert f"{job.id} failed in {name}\n" in run("jobs", "--format", "table", env=environment(db)).stdout
     followed = run("jobs", "--follow", job.id, env=environment(db))
     assert (followed.returncode, followed.stderr) == (1, "")
     assert name in followed.stdout
@@ -59,6 +62,21 @@ def test_a_long_task_shows_progress_and_ctrl_c_only_stops_following(db):
             terminal.type("\x03")
             assert terminal.process.wait(PATIENCE) == 130
         assert job.report()["state"] == "running"
+    finally:
+        job.cancel()
+
+
+def test_a_task_with_the_end_of_a_file_counts_its_share_from_its_own_start(db, tmp_path):
+    path, rows = tmp_path / "t.parquet", 1_000_000
+    pq.write_table(pa.table({"n": pa.array(range(rows))}), path, row_group_size=10_000)
+    # The second of two tasks stalls when it has read 0.6 of its rows, and 0.8 of the file's.
+    stall = "CASE WHEN n = 800_000 THEN sleep_ms(100_000 + n) END"
+    job = db.submit(f"SET split_bytes = {path.stat().st_size * 51 // 100}; SELECT count({stall}) FROM '{path}'")
+    try:
+        scans = (status.stages[0] for status in job.watch() if status.stages)
+        scan = next(each for each in scans if each.finished and each.running_done > 0.3)
+        assert (scan.tasks, scan.running) == (2, 1)
+        assert scan.running_done < 0.66
     finally:
         job.cancel()
 

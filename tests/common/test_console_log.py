@@ -42,6 +42,10 @@ def test_a_task_has_a_line_and_its_sketch_another():
     assert second.strip() == "sketch of 100k keys from 0 to (999.123, NULL), 10 NULL, in 7.79 kB"
 
 
+def test_a_long_title_keeps_its_steps_before_its_names():
+    assert "stage 0 scan, join, aggregate task" in render(TASK | {"title": "scan lineitem, scan part, join, aggregate"})
+
+
 @pytest.mark.parametrize(
     ("unit", "value", "shown"),
     [

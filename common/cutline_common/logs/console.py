@@ -3,6 +3,7 @@
 Only an event's first line starts at the margin, so no text inside an event can pass for another.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from itertools import islice
@@ -21,6 +22,7 @@ _JOB_MARGIN = _MARGIN + _JOB_ID + 1
 _MOST_LINES = 8  # Of an event, besides its traceback.
 _KEY_COLUMNS = 24
 _COLOURS = {"warning": "yellow", "error": "red"}
+_SCANNED = re.compile(r"\bscan [^,]+(?:, scan [^,]+)*")
 _FRAME = ("event", "level", "timestamp", "job_id", "exception")
 
 
@@ -59,8 +61,10 @@ def _columns(event: Event, task: str, executor: str, rows: str, bytes_out: str, 
     """A figure that outgrows its column takes from the title."""
     task = task if len(task) <= 15 else task.replace(" of ", "/")
     figures = f"{task:<15} {cell(executor, 15, keep_end=True)} {rows:>19} {bytes_out:>7} {time:>8}"
-    stage = f"stage {event['stage']} {event['title']}"
-    return f"{cell(stage, WIDTH - _JOB_MARGIN - 1 - width(figures))} {figures}"
+    stage, room = f"stage {event['stage']} {event['title']}", WIDTH - _JOB_MARGIN - 1 - width(figures)
+    if len(stage) > room and ", " in stage:  # Its steps say more than its tables' names.
+        stage = _SCANNED.sub("scan", stage)
+    return f"{cell(stage, room)} {figures}"
 
 
 def _rows(rows: int) -> str:

@@ -113,6 +113,7 @@ class Split(Record, frozen=True):
     unopened: tuple[int, ...] = ()  # The places in `parts` of Parquet files whose footers are left to the task.
     # The folder, if the task is to refuse those of them that have other columns than these, in lower case.
     all_columns: tuple[str, frozenset[str]] | None = None
+    file_rows: int = 0  # Of its Parquet files, with the rows outside its spans, if all their footers were read.
 
 
 class Naming(StrEnum):

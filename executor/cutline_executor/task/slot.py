@@ -12,8 +12,7 @@ import pyarrow as pa
 from cutline_common.config.settings import MIB
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.plan.reports import TaskProgress, TaskReport, Written
-from cutline_common.plan.scans import Split
-from cutline_common.plan.stages import Input, Shuffle
+from cutline_common.plan.stages import Input
 from cutline_common.plan.tasks import Task
 from cutline_common.rpc.shuffle_client import ShuffleClient
 from cutline_common.storage.schemes import forget_listings
@@ -29,6 +28,7 @@ from cutline_executor.task.allocators import Allocators
 from cutline_executor.task.database import TaskDatabase
 from cutline_executor.task.fragment import FragmentRunner
 from cutline_executor.task.inputs import read_shuffle
+from cutline_executor.task.progress import Meter, counted
 from cutline_executor.task.python.messages import Start
 from cutline_executor.task.python.workers import Workers
 
@@ -36,7 +36,6 @@ DUCKDB_SHARE = 0.5  # Of a slot's memory. The rest is for runs, ranges and fetch
 # Out of that rest: DuckDB's instance and the rows that it has ready, neither of which its own limit counts.
 OVERHEAD = 16 * MIB
 MOST_OVERHEAD_SHARE = 0.2
-MEASURED_BYTES = MIB  # Asking DuckDB to measure progress would show in the time of a task with smaller files.
 
 
 class Slot:
@@ -61,7 +60,7 @@ class Slot:
         )
         self.workers = Workers(start, allowed=options.allow_python)
         self._busy: tuple[duckdb.DuckDBPyConnection, ...] = ()
-        self._measured: tuple[TaskContext, duckdb.DuckDBPyConnection] | None = None
+        self._meter: Meter | None = None
 
     def run(self, task: Task, cancelled: threading.Event) -> TaskReport:
         started = time.perf_counter()
@@ -77,7 +76,7 @@ class Slot:
                 self._busy = (connection, aside)
                 memory = int(self._memory * (1 - DUCKDB_SHARE) - min(OVERHEAD, self._memory * MOST_OVERHEAD_SHARE))
                 context = TaskContext(task, aside, memory, cancelled, self._temp_dir, self._storage, self.workers)
-                self._measure(context, connection)
+                self._meter = Meter(context, connection)
                 written = self._work(context, connection, held)
             context.check_cancelled()
         except Exception as error:
@@ -87,7 +86,7 @@ class Slot:
                 self._open()  # DuckDB refuses to go on with that instance.
             raise query_error(error, self._temp_dir) from error
         finally:
-            self._busy, self._measured = (), None
+            self._busy, self._meter = (), None
             self._allocators.release()
         return TaskReport(
             written,
@@ -109,33 +108,12 @@ class Slot:
                 connection.interrupt()
 
     def progress(self) -> TaskProgress | None:
-        """Of the running task. Any thread may ask, and never waits."""
-        if not (measured := self._measured):
-            return None
-        context, connection = measured
-        try:
-            percent = connection.query_progress()
-        except duckdb.ConnectionException:  # The task ended meanwhile.
-            return None
-        share = min(1.0, percent / 100) if percent > 0 else None
-        rows_in = context.rows_in
-        if share:  # A scan counts its rows only when it ends.
-            rows_in += int(share * sum(split.rows for split in _splits(context)))
-        return TaskProgress(rows_in, context.rows_out, share)
+        meter = self._meter
+        return meter.read() if meter else None
 
     def close(self) -> None:
         self.workers.close()
         self._database.close()
-
-    def _measure(self, context: TaskContext, connection: duckdb.DuckDBPyConnection) -> None:
-        """DuckDB knows how much of a file it has read, but not of a shuffled input."""
-        if splits := _splits(context):
-            worthwhile = sum(part.file.size for split in splits for part in split.parts) > MEASURED_BYTES
-        else:
-            worthwhile = not any(isinstance(each.source, Shuffle) for each in context.task.context.stage.inputs)
-        if worthwhile:
-            connection.execute("SET enable_progress_bar_print = false; SET enable_progress_bar = true")
-        self._measured = context, connection
 
     def _work(self, context: TaskContext, connection: duckdb.DuckDBPyConnection, held: ExitStack) -> Written:
         stage = context.task.context.stage
@@ -167,7 +145,7 @@ class Slot:
         return write_groups(segments(schema, context, self._store, self._client), schema, context, self._store)
 
     def _write(self, batches: Iterator[pa.RecordBatch], schema: pa.Schema, context: TaskContext) -> Written:
-        batches = _counted(batches, context)
+        batches = counted(batches, context)
         if write := context.task.context.stage.write:
             staged = write_files(write, batches, schema, context)
             batches, schema = iter([staged]), staged.schema
@@ -177,15 +155,3 @@ class Slot:
         self._database = TaskDatabase(
             self._storage, int(self._memory * DUCKDB_SHARE), self._temp_dir, self._allocators.duckdb_config()
         )
-
-
-def _splits(context: TaskContext) -> list[Split]:
-    return [each for each in context.task.spec.partitions.values() if isinstance(each, Split)]
-
-
-def _counted(batches: Iterator[pa.RecordBatch], context: TaskContext) -> Iterator[pa.RecordBatch]:
-    def count(batch: pa.RecordBatch) -> pa.RecordBatch:
-        context.rows_out += batch.num_rows
-        return batch
-
-    return map(count, batches)  # A generator would hold each batch until the next is made.

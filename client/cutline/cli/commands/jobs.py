@@ -23,9 +23,8 @@ _COLUMNS = {
     "seconds": "double",
     "rows": "int64",
     "sql": "string",
-    "error": "string",
-    "failed_task": "string",
 }
+_FAILURE_COLUMNS = {"error": "string", "failed_task": "string"}
 
 
 @click.command()
@@ -47,7 +46,23 @@ def jobs(job_id: str | None, format: str | None, limit: int, follow: bool, **whe
         known = db.jobs()
     running = [job for job in known if job["state"] == "running"]
     ended = [job for job in known if job["state"] != "running"]
-    print_list([_row(job) for job in running + ended[:limit]], _COLUMNS, format)
+    rows = [_row(job) for job in running + ended[:limit]]
+    if format == "table" or (format is None and sys.stdout.isatty()):
+        _print_table(rows)
+    else:
+        print_list(rows, _COLUMNS | _FAILURE_COLUMNS, format)
+
+
+def _print_table(rows: list[dict[str, Any]]) -> None:
+    """Failures go below it, since a terminal has no room for their columns."""
+    from cutline_common.logs.console import WIDTH
+    from cutline_common.logs.text import clip
+
+    print_list(rows, _COLUMNS, "table")
+    for row in rows:
+        if row["error"]:
+            place = f" in {row['failed_task']}" if row["failed_task"] else ""
+            click.echo(f"{row['id']} {row['state']}{place}\n  {clip(' '.join(row['error'].split()), WIDTH - 2)}")
 
 
 def _follow(db: "Connection", job_id: str | None, *, as_json: bool) -> int:

@@ -118,7 +118,9 @@ class ParquetFormat:
                 or (not unopened and all(footers[part.index].schema == self._sample[0].schema for part in parts))
             )
             rows = sum(unit.rows for unit in group)
-            splits.append(Split(tuple(map(self._described, parts)), rows, () if alike else (self._files[0],), unopened))
+            file_rows = 0 if unopened else sum(footers[part.index].rows for part in parts)
+            described, schema_files = tuple(map(self._described, parts)), () if alike else (self._files[0],)
+            splits.append(Split(described, rows, schema_files, unopened, file_rows=file_rows))
         return tuple(splits)
 
     def _footers(self, indexes: Sequence[int], small: float) -> dict[int, Footer]:
