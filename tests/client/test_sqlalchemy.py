@@ -129,3 +129,24 @@ def test_two_tables_need_autocommit(db, engine):
 def test_a_wrong_url_is_refused(url):
     with pytest.raises(sa.exc.ArgumentError, match="A Cutline URL"):
         sa.create_engine(url)
+
+
+def test_operators_that_differ_from_postgresqls(engine):
+    document = sa.cast(sa.literal({"a.b": [{"n": 7}], 'it\'s "x"': "y"}, sa.JSON), sa.JSON)
+    expected = [
+        (document["a.b"], [{"n": 7}]),
+        (document["a.b"][0]["n"].as_integer(), 7),
+        (document["a.b", 0, "n"].as_float(), 7.0),
+        (document['it\'s "x"'].as_string(), "y"),
+        (sa.literal("Cutline").regexp_match("^cut", flags="i"), True),
+        (~sa.literal("Cutline").regexp_match("line"), False),
+        (sa.literal(6).bitwise_xor(3), 5),
+        (sa.literal(2**60 + 3) // 2, 2**59 + 1),
+        (sa.literal(7) / 2, 3.5),
+        (sa.literal(datetime.timedelta(1, 2, 3)), datetime.timedelta(1, 2, 3)),
+    ]
+    query = sa.select(*(expression for expression, _ in expected))
+    with engine.connect() as connection:
+        assert list(connection.execute(query).one()) == [value for _, value in expected]
+        spelled = str(query.with_only_columns(expected[-1][0]).compile(engine, compile_kwargs={"literal_binds": True}))
+        assert connection.exec_driver_sql(spelled).scalar() == expected[-1][1]

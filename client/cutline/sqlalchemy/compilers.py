@@ -3,11 +3,21 @@
 from typing import Any
 
 from sqlalchemy import types
+from sqlalchemy.dialects.postgresql import INTERVAL
 from sqlalchemy.dialects.postgresql.base import PGCompiler
 from sqlalchemy.sql import compiler
 
 from cutline.typed import reserved_words
 from cutline_common.sql.quoting import literal
+
+
+class Interval(INTERVAL):
+    @classmethod
+    def adapt_emulated_to_native(cls, interval: Any, **kw: Any) -> "Interval":  # type: ignore[override]
+        return cls()
+
+    def literal_processor(self, dialect: Any) -> Any:
+        return lambda span: f"INTERVAL '{span.days} days {span.seconds} seconds {span.microseconds} microseconds'"
 
 
 class JSONPath(types.JSON.JSONPathType):

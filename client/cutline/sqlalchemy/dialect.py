@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import URL, exc, types, util
-from sqlalchemy.dialects import postgresql
 
 from cutline import dbapi
 from cutline.errors import Unreachable
@@ -28,7 +27,7 @@ class CutlineDialect(Reflection):
     type_compiler_cls = compilers.TypeCompiler
     preparer = compilers.Preparer
     colspecs = {  # noqa: RUF012
-        types.Interval: postgresql.INTERVAL,
+        types.Interval: compilers.Interval,
         types.JSON.JSONIndexType: compilers.JSONIndex,
         types.JSON.JSONPathType: compilers.JSONPath,
     }
