@@ -25,6 +25,7 @@ services:
       CUTLINE_DATA: /data
       CUTLINE_READ_ONLY_TOKEN_FILE: /run/secrets/read-only-token
       CUTLINE_TOKEN_FILE: /run/secrets/token
+      CUTLINE_ALLOW_PYTHON: ${ALLOW_PYTHON:-false}
       CUTLINE_LOG_FORMAT: ${LOG_FORMAT:-console}
     ports:
       - 127.0.0.1:${PORT:-50050}:50050
@@ -42,6 +43,7 @@ services:
       CUTLINE_SLOTS: ${SLOTS:-1}
       CUTLINE_MEMORY: ${MEMORY:-2GB}
       CUTLINE_TOKEN_FILE: /run/secrets/token
+      CUTLINE_ALLOW_PYTHON: ${ALLOW_PYTHON:-false}
       CUTLINE_LOG_FORMAT: ${LOG_FORMAT:-console}
     volumes:
       - ${DATA:-../data}:/data

@@ -37,6 +37,7 @@ spec:
             - {name: CUTLINE_ADVERTISE, value: "$(POD_IP):50051"}
             - {name: CUTLINE_SLOTS, value: "4"}
             - {name: CUTLINE_DRAIN_SECONDS, value: "120"}
+            - {name: CUTLINE_ALLOW_PYTHON, value: "false"}
             - {name: CUTLINE_LOG_FORMAT, value: json}
             - name: CUTLINE_TOKEN
               valueFrom:

@@ -38,6 +38,7 @@ spec:
             - {name: CUTLINE_WEB, value: "0.0.0.0:50080"}
             - {name: CUTLINE_DATA, value: /data}
             - {name: CUTLINE_DRAIN_SECONDS, value: "30"}
+            - {name: CUTLINE_ALLOW_PYTHON, value: "false"}
             - {name: CUTLINE_LOG_FORMAT, value: json}
             - name: CUTLINE_TOKEN
               valueFrom:

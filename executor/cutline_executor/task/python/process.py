@@ -20,6 +20,7 @@ class WorkerProcess:
 
     def __init__(self, start: Start) -> None:
         self.used_at = time.monotonic()
+        self._killed = False
         self._temp_dir = start.temp_dir
         near, far = socket.socketpair()
         with far:
@@ -35,7 +36,7 @@ class WorkerProcess:
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return not self._killed and self._process.poll() is None
 
     def send(self, message: Message, rows: pa.RecordBatch | None = None) -> None:
         with suppress(ConnectionError):  # `receive` will say how it ended.
@@ -54,6 +55,7 @@ class WorkerProcess:
 
     def kill(self) -> None:
         """With the processes that a function has started. Any thread may call it."""
+        self._killed = True
         if self._process.returncode is None:  # Until it is waited for, no other process can have its id.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
