@@ -1,6 +1,9 @@
 """Packs a Python function, with its SQL types, for the journey to the executors."""
 
 import inspect
+import io
+import marshal
+import types
 import typing
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,8 +30,6 @@ def define(
     null_handling: Any = "default",
     exception_handling: Any = "default",
 ) -> None:
-    import cloudpickle
-
     if not isinstance(name, str):
         raise CutlineError(f"A function's name comes first, and must be text, not {name!r}.")
     if not callable(function):
@@ -43,7 +44,7 @@ def define(
         raise CutlineError(f"The function {name} needs a return_type, or an annotation that gives one.")
     _check_arguments(name, function, len(parameters))
     try:
-        code = cloudpickle.dumps(function)
+        code = _pickled(function)
     except Exception as error:
         raise CutlineError(
             f"The function {name} cannot be sent to the executors: {error}. "
@@ -75,6 +76,19 @@ def choice(option: str, value: Any, *allowed: str) -> str:
     if (word := str(getattr(value, "name", value)).lower()) not in allowed:
         raise CutlineError(f"{option} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
     return word
+
+
+def _pickled(function: Callable[..., Any]) -> bytes:
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, value: object) -> Any:
+            if isinstance(value, types.CodeType):  # cloudpickle would drop its file's name, which a traceback needs.
+                return marshal.loads, (marshal.dumps(value),)
+            return super().reducer_override(value)
+
+    Pickler(buffer := io.BytesIO()).dump(function)
+    return buffer.getvalue()
 
 
 def _annotations(function: Callable[..., Any]) -> tuple[list[Any], Any]:

@@ -131,7 +131,8 @@ def test_an_exception_fails_the_job_once_with_its_traceback(db, tmp_path):
         raise OSError(f"no luck with {number}")
 
     db.create_function("fragile", fragile, ["BIGINT"], "BIGINT")
-    with pytest.raises(cutline.QueryError, match=r"(?s)fragile failed.*line \d+, in fragile.*OSError: no luck with 7"):
+    traceback = r'(?s)fragile failed.*test_functions.py", line \d+, in fragile.*OSError: no luck with 7'
+    with pytest.raises(cutline.QueryError, match=traceback):
         db.sql("SELECT fragile(range) FROM range(7, 8)")
     assert calls.read_text() == "x"
 
