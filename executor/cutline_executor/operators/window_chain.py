@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
-from typing import NoReturn, assert_never
+from typing import assert_never
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from cutline_common.config.settings import MIB
 from cutline_common.keys import changes, sort_order
-from cutline_common.plan.ordering import Bound
 from cutline_common.plan.records import Column
 from cutline_common.plan.stages import Input, ReadMode, Shuffle
 from cutline_common.plan.tasks import Buckets, HashPartition
@@ -22,7 +21,6 @@ from cutline_executor.kernels.gather import gather
 from cutline_executor.operators import window
 from cutline_executor.operators.window.relations import query
 from cutline_executor.operators.window.scratch import Scratch, blocks
-from cutline_executor.shuffle.ranges import Names, RangeReader
 from cutline_executor.shuffle.reader import Producers
 
 CACHED_BYTES = 16 * MIB
@@ -127,20 +125,5 @@ def _python(step: PythonStep, batches: list[pa.RecordBatch], scratch: Scratch) -
 def _windows(step: WindowStep, batches: list[pa.RecordBatch], scratch: Scratch) -> list[pa.RecordBatch]:
     source = Shuffle(0, ReadMode.RANGE, step.passed, step.keys, step.ordering, step.windows)
     input = Input("chain", (*step.passed, *step.made), source)
-    return scratch.collect(window.run(input, _WholePartitions(step, batches), _no_carries, scratch.context))
-
-
-class _WholePartitions(RangeReader):
-    """Sorted rows as a range that has no neighbour."""
-
-    def __init__(self, step: WindowStep, batches: list[pa.RecordBatch]) -> None:
-        self.index, self.lower, self.upper = 0, None, None
-        self.keys, self.ordering = step.keys, step.ordering
-        self._batches = batches
-
-    def stream(self, lower: Bound | None, upper: Bound | None, columns: Names = None) -> Iterator[pa.RecordBatch]:
-        return (batch if columns is None else batch.select(list(columns)) for batch in self._batches)
-
-
-def _no_carries(name: str) -> NoReturn:
-    raise AssertionError(f"A chain of windows has no summary {name}")
+    own = Scratch(scratch.context)  # The kernels' arrays are freed when the step ends.
+    return scratch.collect(window.evaluate(input, own.collect(batches), own))

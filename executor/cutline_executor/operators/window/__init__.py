@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from cutline_common.plan.records import Column
 from cutline_common.plan.stages import Input, Shuffle
 from cutline_common.plan.windows import Rank, WindowFunction, Windows, WindowSummary, arguments, is_wide
 from cutline_executor.context import TaskContext
@@ -43,10 +44,7 @@ def run(
     source = input.source
     assert isinstance(source, Shuffle) and isinstance(source.operator, Windows | WindowSummary)
     spec, schema, scratch = source.operator, context.arrow_schema(input.columns), Scratch(context)
-    known = {column.name: column for column in (*source.columns, *source.keys)}
-    needed = [key.name for key in source.keys] + [name for call in spec.calls for name in arguments(call)]
-    columns = [known[name] for name in dict.fromkeys(needed)]
-
+    columns = _needed(source, spec)
     if isinstance(spec, WindowSummary):
         with context.phase("summarise"):
             summary = Summariser(spec, reader, columns, scratch).summary()
@@ -54,24 +52,46 @@ def run(
         yield pa.RecordBatch.from_arrays([pa.Array.from_buffers(pa.binary(), 1, buffers)], schema=schema)
         return
 
-    passed = [name for name in schema.names if name in known]
-    own = scratch.collect(reader.stream(reader.lower, reader.upper, list(dict.fromkeys(passed + needed))))
-    if not own:
-        return
+    known = {column.name for column in (*source.columns, *source.keys)}
+    read = dict.fromkeys([*(name for name in schema.names if name in known), *(column.name for column in columns)])
+    if own := scratch.collect(reader.stream(reader.lower, reader.upper, list(read))):
+        yield from evaluate(input, own, scratch, reader, carries)
+
+
+def _needed(source: Shuffle, spec: Windows | WindowSummary) -> list[Column]:
+    """The keys and the arguments."""
+    known = {column.name: column for column in (*source.columns, *source.keys)}
+    needed = [key.name for key in source.keys] + [name for call in spec.calls for name in arguments(call)]
+    return [known[name] for name in dict.fromkeys(needed)]
+
+
+def evaluate(
+    input: Input,
+    own: list[pa.RecordBatch],
+    scratch: Scratch,
+    reader: RangeReader | None = None,
+    carries: Callable[[str], Carries] | None = None,
+) -> Iterator[pa.RecordBatch]:
+    """Sorted rows with their windows' values. Whole partitions need no `reader` to borrow from, and no `carries`."""
+    source, context = input.source, scratch.context
+    assert isinstance(source, Shuffle) and isinstance(source.operator, Windows)
+    spec, schema, columns = source.operator, context.arrow_schema(input.columns), _needed(source, source.operator)
     with context.phase("window"):
+        known = {column.name: column for column in (*source.columns, *source.keys)}
         results = {column.name: column for column in input.columns}
         calls = [measured(call, own, known, scratch) for call in spec.calls if call.name in results]
         frames = [call.frame for call in calls if not isinstance(call, Rank) and not is_wide(call)]
-        window_input = WindowInput(reader, own, spec.partition_columns, frames, columns, scratch)
-        carried = carries(spec.summary) if spec.summary and (window_input.lower or window_input.upper) else None
+        window_input = WindowInput(source, reader, own, spec.partition_columns, frames, columns, scratch)
+        straddles = window_input.lower or window_input.upper
+        carried = carries(spec.summary) if carries and spec.summary and straddles else None
         wide_input = window_input
         if carried and (wide_frames := [call.frame for call in calls if not isinstance(call, Rank) and is_wide(call)]):
             wide_input = WindowInput(
-                reader, own, spec.partition_columns, wide_frames, columns, scratch, carried.sections
+                source, reader, own, spec.partition_columns, wide_frames, columns, scratch, carried.sections
             )
 
         def evaluator(call: WindowFunction) -> Evaluator:
-            rows, carry = window_input, carried.of(call, reader.index) if carried else Carry()
+            rows, carry = window_input, carried.of(call, reader.index) if carried and reader else Carry()
             if carried and is_wide(call):
                 gaps = wide_input.gaps if arguments(call) else []
                 rows, carry = wide_input, Carry(gaps=[carried.sections.states(call.name, gap.sections) for gap in gaps])
@@ -82,7 +102,7 @@ def run(
     for block, rows in window_input.blocks():
         with context.phase("window"):
             wide_block = Block(wide_input, slice(block.rows.start + shift, block.rows.stop + shift))
-            answers = {name: evaluate(wide_block if wide else block) for name, (evaluate, wide) in evaluators.items()}
+            answers = {name: answer(wide_block if wide else block) for name, (answer, wide) in evaluators.items()}
             arrays = [answers[name] if name in answers else rows[name] for name in schema.names]
             batch = conform(pa.RecordBatch.from_arrays(arrays, schema.names), schema)
         yield batch

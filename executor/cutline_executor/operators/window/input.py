@@ -10,6 +10,7 @@ import pyarrow as pa
 from cutline_common.keys import changes, search
 from cutline_common.keys.arrays import build, stored, validity
 from cutline_common.plan.records import Column
+from cutline_common.plan.stages import Shuffle
 from cutline_common.plan.windows import Distance, Edge, Frame, Steps
 from cutline_executor.kernels.frames import Groups, enclosing
 from cutline_executor.operators.window.boundaries import Boundary, Reach
@@ -31,7 +32,8 @@ class Gap:
 class WindowInput:
     def __init__(
         self,
-        reader: RangeReader,
+        source: Shuffle,
+        reader: RangeReader | None,
         own: list[pa.RecordBatch],
         partition_columns: int,
         frames: Sequence[Frame],
@@ -41,12 +43,12 @@ class WindowInput:
     ) -> None:
         """`own` is the range, not empty. `columns` are the keys and arguments: only they are borrowed.
 
-        With `sections`, the frames are wide ones, and the input has gaps.
+        Without a `reader`, `own` is whole partitions. With `sections`, the frames are wide, and the input has gaps.
         """
         self.scratch = scratch
         self.columns = {column.name: column for column in columns}
-        self._reader = reader
-        self._keys = [key.name for key in reader.keys]
+        self._source, self._reader = source, reader
+        self._keys = [key.name for key in source.keys]
         self._partition_keys = self._keys[:partition_columns]
         self.lower, head = self._boundary(own, before=True)
         self.upper, tail = self._boundary(own, before=False)
@@ -67,8 +69,7 @@ class WindowInput:
 
     def _boundary(self, own: list[pa.RecordBatch], before: bool) -> tuple[Boundary | None, int]:
         """The boundary on one side if a partition may straddle it, and how many own rows that partition has."""
-        cut = self._reader.lower if before else self._reader.upper
-        if cut is None:
+        if not self._reader or (cut := self._reader.lower if before else self._reader.upper) is None:
             return None, 0
         boundary = Boundary(self._reader, cut, before, len(self._partition_keys), self.scratch)
         if not self._partition_keys:
@@ -105,10 +106,10 @@ class WindowInput:
             keys = _outer_values(keys[:rows] if boundary.before else keys[-rows:])
         zones = [boundary.zone(edge, end, rows, keys) for edge, end in edges]
         batches: list[pa.RecordBatch] = []
-        for stretch in sections.stretches(self._reader.index, boundary.before, boundary.rows, zones):
+        for stretch in sections.stretches(boundary.reader.index, boundary.before, boundary.rows, zones):
             if stretch.borrowed:
                 bounds = sections.bounds[stretch.sections.start], sections.bounds[stretch.sections.stop]
-                batches += self.scratch.collect(self._reader.stream(*bounds, list(self.columns)))
+                batches += self.scratch.collect(boundary.reader.stream(*bounds, list(self.columns)))
                 place += stretch.rows
             else:
                 self.gaps.append(Gap(place, stretch.rows, stretch.sections))
@@ -161,8 +162,8 @@ class WindowInput:
 
     @cached_property
     def order_key(self) -> OrderKey:
-        column = self._reader.keys[-1]
-        return OrderKey(self[column.name], column, self._reader.ordering[-1], self.own, self.scratch)
+        column = self._source.keys[-1]
+        return OrderKey(self[column.name], column, self._source.ordering[-1], self.own, self.scratch)
 
 
 class Block:
