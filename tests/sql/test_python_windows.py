@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
+import cutline
 from cutline import QueryError
-from tests.oracle import assert_same, most_rows_in, outputs, serial_reasons
+from tests.oracle import Twins, assert_same, most_rows_in, outputs, serial_reasons
 
 ROWS = 3000
 EVENTS = f"""
@@ -24,12 +25,20 @@ def add_lag(db, type_):
     db.create_window_function("py_lag", lambda x: pa.concat_arrays([pa.nulls(1, x.type), x[:-1]]), [type_], type_)
 
 
+@pytest.fixture(scope="module")
+def shared(cluster, tmp_path_factory):
+    """One connection, since each has workers of its own to start."""
+    folder = tmp_path_factory.mktemp("events")
+    with cutline.connect(cluster.address, token=cluster.token) as db, Twins(db, folder) as twins:
+        twins.table("events", EVENTS, group_rows=1000)
+        yield twins
+
+
 @pytest.fixture
-def events(twins):
-    twins.table("events", EVENTS, group_rows=500)
-    twins.set(partitions=8, split_bytes=1)
-    add_lag(twins.db, "BIGINT")
-    return twins
+def events(shared):
+    shared.set(partitions=8, split_bytes=1)
+    add_lag(shared.db, "BIGINT")
+    return shared
 
 
 def check(twins, sql):
@@ -76,6 +85,7 @@ def test_keys(events, over):
         f"SELECT id, {LAG} AS a, mode(n) OVER (PARTITION BY u ORDER BY id) AS b FROM events",
         f"SELECT id, {LAG} AS a, count(DISTINCT x) OVER (PARTITION BY u ORDER BY id) AS b FROM events",
         "SELECT id, {lag}(7::BIGINT) OVER (PARTITION BY u ORDER BY id) AS y FROM events",
+        "SELECT u, {lag}(first(x ORDER BY id)) OVER (PARTITION BY u ORDER BY t) AS y FROM events GROUP BY u, t",
         """SELECT id, (SELECT sum(y) FROM (
             SELECT {lag}(x) OVER (ORDER BY id) AS y FROM events i WHERE i.n = o.n)) AS s FROM events o WHERE id < 90""",
         f"SELECT {LAG} AS y FROM events WHERE x > 1000",
@@ -168,11 +178,12 @@ def test_a_function_with_side_effects_runs_once_for_each_row(events):
         ("SELECT py_lag(DISTINCT x) OVER (ORDER BY id) FROM events", "takes no DISTINCT"),
         ("SELECT py_lag(x) FILTER (x > 1) OVER (ORDER BY id) FROM events", "takes no FILTER"),
         ("SELECT py_lag(x ORDER BY t) OVER (ORDER BY id) FROM events", "takes no ORDER BY among its arguments"),
-        ("SELECT py_lag(x ORDER BY id) OVER (ORDER BY id) FROM events", "takes no"),
+        ("CREATE TEMP VIEW v AS SELECT py_lag((x) ORDER BY t) OVER () FROM events; FROM v", "takes no ORDER BY"),
         ("SELECT py_lag(x) FROM events", "py_lag needs OVER"),
         ("SELECT py_lag(1)", "py_lag needs OVER"),
         ("SELECT u, py_lag(x) FROM events GROUP BY u", "py_lag needs OVER"),
         ("SELECT id, py_lag(x) FROM events", "py_lag needs OVER"),
+        ("FROM events WHERE py_lag(x) > 1", "py_lag needs OVER"),
         ("SELECT py_lag(u) OVER () FROM events", r"py_lag\(VARCHAR\)"),
         ("SELECT u::VARIANT, py_lag(x) OVER (ORDER BY id) FROM events ORDER BY id", "py_lag cannot run.*VARIANT"),
         (
@@ -184,6 +195,11 @@ def test_a_function_with_side_effects_runs_once_for_each_row(events):
 def test_what_cannot_run_is_refused(events, sql, problem):
     with pytest.raises(QueryError, match=problem):
         events.db.sql(sql).arrow()
+
+
+def test_it_needs_a_parameter(db):
+    with pytest.raises(QueryError, match="needs a parameter"):
+        db.create_window_function("nothing", lambda: [], [], "BIGINT")
 
 
 @pytest.mark.parametrize(
@@ -199,5 +215,5 @@ def test_what_cannot_run_is_refused(events, sql, problem):
 def test_a_wrong_answer_names_the_function(events, function, type_, problem):
     events.db.create_window_function("faulty", function, ["BIGINT"], type_)
     with pytest.raises(QueryError, match="faulty") as raised:
-        events.db.sql("SELECT faulty(x) OVER (PARTITION BY u) FROM events").arrow()
+        events.db.sql("SELECT faulty(x) OVER () FROM events").arrow()
     assert problem in str(raised.value)

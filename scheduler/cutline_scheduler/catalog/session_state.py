@@ -277,6 +277,8 @@ class SessionState:
         name = fold(function.name)
         if not name.isidentifier():
             raise QueryError(f"A function's name is letters, digits and underscores, and {function.name!r} is not.")
+        if function.kind is FunctionKind.WINDOW and not function.parameters:
+            raise QueryError(f"The window function {function.name} needs a parameter, whose length is the partition's.")
         if any(self.entry(kind, FullName(TEMP_SCHEMA, name)) for kind in MACROS):
             raise QueryError(f"Catalog Error: {function.name} is a macro of this connection. Drop it first")
         others = {key: other for key, other in self.functions.items() if key != name}

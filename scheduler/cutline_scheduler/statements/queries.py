@@ -28,6 +28,7 @@ from cutline_scheduler.sources.lake.table import Version
 from cutline_scheduler.sources.registry import open_table
 from cutline_scheduler.statements import pivots
 from cutline_scheduler.statements.checks import check_query
+from cutline_scheduler.statements.python_windows import checked_calls
 from cutline_scheduler.statements.statement import Answer, Rows, Statement, Work
 from cutline_scheduler.statements.token_reader import TokenReader
 
@@ -91,7 +92,7 @@ def _plan(statement: Statement) -> Query:
         storage, functions = session.catalog.storage, tuple(session.functions.values())
         named = partial(_table_names, statement, reads)
         context = Context(session.settings, storage, setup, statement.sql, reads.whole_tables, functions, named)
-        with stand_ins.refusals() as refused:
+        with stand_ins.refusals() as refused, checked_calls(session, sql):
             query = plan_query(session.cursor, sql, values, context)
         if refused and session.reach(sql).mentions("try"):  # DuckDB may have folded a refusal to NULL.
             reason = "it has TRY, and calls a Python function on constants"

@@ -29,20 +29,24 @@ def python_call(argument: Expr, computed: Computed, names: Names) -> Call | None
     return Call(f"python {function.name}", tuple(ref(computed.column(each)) for each in typed), python=function)
 
 
+def takes_no(function: str, clause: str) -> QueryError:
+    return QueryError(
+        f"The Python window function {function} takes no {clause}: it gets every row of a partition, in the "
+        f"window's order. Write {function}(...) OVER (PARTITION BY ... ORDER BY ...)"
+    )
+
+
+def needs_over(function: str) -> QueryError:
+    return QueryError(
+        f"The Python window function {function} needs OVER, as in {function}(...) OVER (PARTITION BY ... ORDER BY ...)"
+    )
+
+
 def check_clauses(function: PythonFunction, window: Tree, frame: FrameClause) -> None:
-    clauses = {
-        "frame": frame != FrameClause(),
-        "DISTINCT": window.get("distinct"),
-        "FILTER": window.get("filter_expr"),
-        "ORDER BY among its arguments": window.get("arg_orders"),
-        "IGNORE NULLS": window.get("ignore_nulls"),
-    }
-    for clause, stated in clauses.items():
-        if stated:
-            raise QueryError(
-                f"The Python window function {function.name} takes no {clause}: it gets every row of a partition. "
-                "Write only PARTITION BY and ORDER BY in its OVER clause"
-            )
+    if frame != FrameClause():
+        raise takes_no(function.name, "frame")
+    if window.get("filter_expr"):
+        raise takes_no(function.name, "FILTER")
 
 
 def check_placed(graph: Graph, names: Names) -> None:
@@ -52,10 +56,7 @@ def check_placed(graph: Graph, names: Names) -> None:
     for node in graph.reached():
         for part in (part for expr in node.expressions for part in expr.walk()):
             if isinstance(part, Function) and (function := functions.get(part.name)):
-                raise QueryError(
-                    f"The Python window function {function.name} needs OVER, as in "
-                    f"{function.name}(...) OVER (PARTITION BY ... ORDER BY ...)"
-                )
+                raise needs_over(function.name)
             if isinstance(part, PythonName) and isinstance(node, Opaque):
                 raise QueryError(
                     f"The Python window function {part.name} cannot run in the repeated part of a recursion"
