@@ -14,6 +14,8 @@ import pytest
 import cutline
 from cutline import frames
 from cutline_common.config import limits
+from cutline_scheduler.catalog.uploads import _is_plain
+from tests.values.samples import BEYOND_ARROW, arrow_types, without
 
 BATCH = pa.record_batch({"n": np.arange(500_000)})
 
@@ -143,6 +145,22 @@ def test_the_types_of_pandas_and_polars(full, monkeypatch):
             duck.register("t", pa.table(frame))
             for sql in "SET TimeZone = 'UTC'", "SELECT typeof(t) AS type, t::VARCHAR AS text FROM t":
                 assert rows(full, sql) == duck.execute(sql).fetchall()
+    full.unregister("t")
+
+
+def test_types_that_need_no_conversion(full):
+    samples = [arrow_types(), duckdb.sql(without([*BEYOND_ARROW, "hugeint", "time", "time_ns"])).to_arrow_table()]
+    nanos = pa.array([1, None, -(2**62)], pa.timestamp("ns"))
+    samples.append(pa.table([nanos, pa.array(["a", None, "b"]).dictionary_encode()], names=["a", "A"]))
+    for table in samples:
+        table = table.select([at for at, field in enumerate(table.schema) if _is_plain(field)])
+        full.register("t", table)
+        with duckdb.connect() as duck:
+            duck.register("t", table)
+            for sql in "SET TimeZone = 'UTC'", "SELECT typeof(t) AS type, t::VARCHAR AS text FROM t":
+                assert rows(full, sql) == duck.execute(sql).fetchall()
+    full.register("t", pa.table({"x": [1.0, float("nan")]}))
+    assert rows(full, "SELECT count(*) FROM t WHERE x > 2") == [(1,)]
     full.unregister("t")
 
 

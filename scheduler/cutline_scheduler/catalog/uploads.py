@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -29,6 +29,7 @@ from cutline_scheduler.sources.lake.table import FileLayout, LakeFile
 
 ONE_USE_BYTES = 4 * MIB  # For a single statement, files are quicker than more rows than this in its plan.
 _FILE_BYTES = 32 * MIB
+_GROUP_ROWS = 122_880
 _FILE_BATCHES = 4096
 _WRITERS = 3  # While one waits for the disk or the store, the others encode.
 # Dictionaries and compression would cost several times what the plain encoding does.
@@ -36,6 +37,8 @@ _OPTIONS = (
     "FORMAT parquet, COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0, WRITE_BLOOM_FILTER false, "
     "GEOPARQUET_VERSION 'BOTH', USE_TMP_FILE false"
 )
+_TEXT = (pa.string(), pa.large_string())
+_PLAIN = (*_TEXT, pa.binary(), pa.large_binary(), pa.bool_(), pa.float32(), pa.float64(), pa.date32())
 # Parquet has these, though Delta does not.
 _STORED_AS_THEY_ARE = {"TIMESTAMP_NS", "TIME", "UTINYINT", "USMALLINT", "UINTEGER", "UBIGINT"}
 
@@ -100,10 +103,10 @@ def _store(schema: pa.Schema, batches: Iterator[pa.RecordBatch], folders: Tempor
 
 
 class _Writer:
-    """DuckDB gives the columns their types, as it does those of a table in memory, and writes the files."""
+    """DuckDB gives the columns their types, as it does those of a table in memory."""
 
     def __init__(self, schema: pa.Schema, folder: str, scratch: str) -> None:
-        self._schema, self._folder, self._scratch = schema, folder, Path(scratch)
+        self._folder, self._scratch = folder, Path(scratch)
         self._filesystem = filesystem_of(folder)
         reached = Storage((scratch if self._filesystem.remote else folder,))
         self._duckdb = open_sandboxed(reached, {"threads": 1, "temp_directory": "", "async_threads": 0})
@@ -131,20 +134,49 @@ class _Writer:
         return [file.result() for file in files]
 
     def _file(self, name: str, batches: list[pa.RecordBatch]) -> LakeFile:
-        fields, filesystem = self.layout.fields, self._filesystem
+        filesystem, table = self._filesystem, pa.Table.from_batches(batches)
+        place: AbstractContextManager[Path] = nullcontext(Path(self._folder, name))  # No restart needs it synced.
+        if filesystem.remote:
+            place = filesystem.staged(self._folder, name, self._scratch, lambda _: nullcontext())
+        with filesystem.explained(self._folder), place as path:
+            (self._as_it_is if all(map(_is_plain, table.schema)) else self._converted)(table, path)
+            return LakeFile(f"{self._folder}/{name}", path.stat().st_size, len(table))
+
+    def _as_it_is(self, table: pa.Table, path: Path) -> None:
+        """In a third of DuckDB's time. The bounds of text would cost more than all the rest."""
+        from pyarrow import parquet
+
+        fields = self.layout.fields
+        parquet.write_table(
+            table.rename_columns([field.name for field in fields]),
+            path,
+            _GROUP_ROWS,
+            compression="none",
+            use_dictionary=False,
+            write_statistics=[field.name for field in fields if SqlType.parse(field.type).decoded_bytes],
+            store_schema=False,
+        )
+
+    def _converted(self, table: pa.Table, path: Path) -> None:
+        fields = self.layout.fields
         items = ", ".join(f"CAST(#{at} AS {each.type}) AS {identifier(each.name)}" for at, each in enumerate(fields, 1))
         whole = ", ".join(f"{literal(each.name)}: 'NULL'" for each in fields if each.type == "VARIANT")
         options = f"{_OPTIONS}, SHREDDING {{{whole}}}" if whole else _OPTIONS
-        with (
-            filesystem.explained(self._folder),
-            filesystem.staged(self._folder, name, self._scratch, lambda _: nullcontext()) as path,
-            self._duckdb.cursor() as cursor,
-        ):
-            cursor.register("given", pa.RecordBatchReader.from_batches(self._schema, batches))
-            [(rows,)] = cursor.execute(
-                f"COPY (SELECT {items} FROM given) TO {literal(str(path))} ({options})"
-            ).fetchall()
-            return LakeFile(f"{self._folder}/{name}", path.stat().st_size, rows)
+        with self._duckdb.cursor() as cursor:
+            cursor.register("given", table.to_reader())
+            cursor.execute(f"COPY (SELECT {items} FROM given) TO {literal(str(path))} ({options})")
+
+
+def _is_plain(field: pa.Field) -> bool:
+    """Whether DuckDB reads the same values from pyarrow's Parquet as from Arrow."""
+    type_ = field.type
+    if b"ARROW:extension:name" in (field.metadata or {}):
+        return False
+    if pa.types.is_dictionary(type_):
+        return type_.value_type in _TEXT
+    if pa.types.is_timestamp(type_):
+        return type_.unit == "us" or type_ == pa.timestamp("ns")
+    return pa.types.is_integer(type_) or pa.types.is_decimal128(type_) or type_ in _PLAIN
 
 
 def _grouped(batches: Iterator[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:

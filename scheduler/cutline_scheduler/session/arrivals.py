@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from queue import SimpleQueue
+from typing import Any
 
 import pyarrow as pa
 
@@ -75,13 +76,19 @@ class _Stream(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def read(self, size: int = -1) -> bytes:
+    def read_buffer(self, size: int) -> pa.Buffer:
+        """pyarrow prefers it to `read`. Its pool reuses memory, where large bytes would be mapped afresh each time."""
         limits.check_size("A batch", size, limits.BATCH_BYTES, "Send fewer rows in each.")
-        parts = []
-        while size > 0 and (self._rest or self._advance()):
-            parts.append(self._rest[:size])
-            self._rest, size = self._rest[size:], size - len(parts[-1])
-        return b"".join(parts)
+        buffer = pa.allocate_buffer(size)
+        return buffer.slice(0, self.readinto(memoryview(buffer).cast("B")))
+
+    def readinto(self, target: Any) -> int:
+        done = 0
+        while done < len(target) and self._advance():
+            part = self._rest[: len(target) - done]
+            target[done : done + len(part)] = part
+            self._rest, done = self._rest[len(part) :], done + len(part)
+        return done
 
     def _advance(self) -> bool:
         while not (self._rest or self._ended):
