@@ -79,7 +79,8 @@ class StageText:
             verbs = [verb.replace("scan", "survey", 1) for verb in verbs]
         if not verbs and any(isinstance(leaf, Read) and leaf.reading is ReadMode.RANGE for leaf in self._leaves):
             verbs = ["sort"]
-        return clipped(", ".join(verbs + ["write"] * bool(stage.write)) or "read")
+        moves = "read" if isinstance(stage.output, Plain) else "repartition"
+        return clipped(", ".join(verbs + ["write"] * bool(stage.write)) or moves)
 
     def destination(self) -> str:
         stage = self._planned.stage

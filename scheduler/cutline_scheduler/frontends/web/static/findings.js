@@ -39,7 +39,8 @@ function* troubles(stage, job) {
     }
   }
   // A key with less than a partition's share of the rows holds nothing up.
-  const hot = stage.hot_keys.filter((each) => stage.sizes.length > 1 && each.share * stage.sizes.length > 1);
+  const partitions = stage.sizes.length || (stage.output === "hash" ? stage.task_count : 1);
+  const hot = stage.hot_keys.filter((each) => each.share * partitions > 1);
   for (const each of hot) yield [name(stage), ` has a hot key: ${hotKey(each)}.`];
   for (const each of stage.operators.filter((operator) => operator.multiplies)) {
     yield [name(stage), ` multiplies its rows by ${exact(each.multiplies)} in the ${each.operator}.`];
