@@ -10,9 +10,9 @@ from cutline_common.plan.reports import MOST_OPERATORS, OperatorProfile
 from cutline_common.plan.stages import Plain
 from cutline_scheduler.plans import FOR_THE_PLANNER, SAMPLE, PlannedStage
 
-# A profile costs a task a fifth of a millisecond and a few percent, so an ordinary job has only a sample of them.
+# A profile costs a task a third of a millisecond and up to a tenth of its time, so an ordinary job has a sample.
 _ONE_IN = 8
-_LARGE_TASKS, _LARGE_ROWS = 4, 1_000_000
+_LEAST_TASKS, _LEAST_ROWS = 4, 1_000_000
 _NOTABLE_SHARE = 0.05  # Of the stage's time. A projection that takes less is counted with its input.
 _MULTIPLIED_ROWS = 10_000  # A join that makes fewer is no trouble.
 
@@ -26,8 +26,7 @@ def profile_every(planned: PlannedStage, tasks: int, shuffled_rows: int, setting
     if settings.profile_tasks:
         return 1
     rows = shuffled_rows + sum(split.rows for splits in planned.splits.values() for split in splits)
-    joins = planned.joins and (tasks > 1 or shuffled_rows > 0)
-    return _ONE_IN if joins or (tasks >= _LARGE_TASKS and rows >= _LARGE_ROWS) else 0
+    return _ONE_IN if tasks >= _LEAST_TASKS and (planned.joins or rows >= _LEAST_ROWS) else 0
 
 
 @dataclass

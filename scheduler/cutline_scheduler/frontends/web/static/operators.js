@@ -5,7 +5,10 @@ import { count, duration, exact, plural, sum } from "./formats.js";
 
 export function operators(stage) {
   if (!stage.operators.length) {
-    return stage.plan.length > 0 && html("pre", { class: "outline" }, stage.plan.join("\n"));
+    return [
+      stage.plan.length > 0 && html("pre", { class: "outline" }, stage.plan.join("\n")),
+      stage.plan.length > 1 && html("p", { class: "sampled" }, "No task was profiled. EXPLAIN ANALYZE profiles them."),
+    ];
   }
   const seconds = sum(stage.operators, (each) => each.seconds);
   const rows = (each) => html("span", { title: exact(each.rows) }, count(each.rows));
