@@ -70,7 +70,7 @@ function node(stage, { x, y }, job, isChosen) {
       svg("rect", { class: "box", width: WIDTH, height: HEIGHT, rx: 7 }),
       label(10, 20, `Stage ${stage.id}`, "strong"),
       label(WIDTH - 10, 20, stage.in_place ? "in place" : stage.output, "end tinted"),
-      label(10, 37, clip(stage.title, 28), "plain"),
+      label(10, 37, clip(stage.title, 25), "plain"),
       label(10, 52, stage.task_count ? `${tasks} · ${count(stage.rows)} rows` : "not started"),
       label(10, 66, `${duration(stage.work)} of task time`),
       svg("rect", { ...bar, class: "track", width: WIDTH - 20 }),
