@@ -50,7 +50,7 @@ def _frames(bench: Bench, db: cutline.Connection, cursor: dbapi.Cursor, duck: du
 def _sets(bench: Bench, db: cutline.Connection, cursor: dbapi.Cursor, duck: duckdb.DuckDBPyConnection) -> Section:
     start, lines = datetime(2024, 1, 1), []
     callers = {"Cutline": db.executemany, "Cutline by ADBC": cursor.executemany, "DuckDB": duck.executemany}
-    for count in (1_000,) if bench.quick else (1_000, 50_000):
+    for count in (1_000,) if bench.quick else (1_000, 20_000):
         rows = [(at, f"name {at}", at / 7 if at % 5 else None, start + timedelta(seconds=at)) for at in range(count)]
         for execute in db.sql, duck.execute:
             execute("CREATE OR REPLACE TABLE sets (id BIGINT, name VARCHAR, score DOUBLE, seen TIMESTAMP)")

@@ -110,6 +110,13 @@ def test_an_error_changes_nothing(db, sql, rows, error):
     assert db.sql("FROM t").num_rows == 0
 
 
+def test_a_random_key_is_drawn_once_for_each_set(db):
+    db.sql("CREATE TEMP TABLE t (k INTEGER PRIMARY KEY, n INTEGER)")
+    sql = "INSERT INTO t VALUES (floor(random() * 2), ?) ON CONFLICT DO UPDATE SET n = n + excluded.n"
+    db.executemany(sql, [(10**at,) for at in range(5)])
+    assert sum(db.sql("FROM t").arrow()["n"].to_pylist()) == 11_111
+
+
 def test_many_sets_commit_once_and_in_order(db):
     db.sql("CREATE TABLE many_sets (k BIGINT, v VARCHAR)")
     result = db.executemany("INSERT INTO many_sets VALUES (?, ?)", ((k, "x" * 200) for k in range(50_000)))

@@ -10,6 +10,7 @@ from cutline_scheduler.statements.clauses import Clauses, numbered
 from cutline_scheduler.statements.dml import columns, conflicts
 from cutline_scheduler.statements.dml.constraints import checked
 from cutline_scheduler.statements.dml.insert import read_columns
+from cutline_scheduler.statements.dml.stability import is_repeatable
 from cutline_scheduler.statements.dml.syntax import Head, check_rowwise
 from cutline_scheduler.statements.many.plans import Plan, by_key, in_turns
 from cutline_scheduler.statements.many.sets import NUMBER, ParameterTable
@@ -48,7 +49,7 @@ def plan_insert(head: Head, base: Version, sets: ParameterTable) -> Plan | None:
     if not (conflict and conflict.updates):
         return Plan([f"{opening} SELECT {listed} FROM {source} {f'ORDER BY {NUMBER}' * (len(rows) > 1)} {ending}"])
 
-    keyed = list(map(identifier, definition.keys[0].columns))
+    keyed = [identifier(column.name) for column in columns.listed(definition, definition.keys[0].columns)]
     window = by_key(keyed)
     if (replaced := _overwritten(conflict, filled)) is not None and not definition.checks:
         # A new row has its first set's values, but for the columns that later sets replace.
@@ -60,6 +61,9 @@ def plan_insert(head: Head, base: Version, sets: ParameterTable) -> Plan | None:
         given = checked(Definition(definition.name, (*filled, TableColumn(NUMBER, "BIGINT"))), f"FROM {source}")
         merged = f"SELECT {items} FROM ({given}) QUALIFY row_number() OVER ({window}) = 1 ORDER BY {NUMBER}"
         return Plan([f"{opening} {merged} {ending}"], sets.size)
+    key = (cell for column, cell in zip(filled, rows[0], strict=True) if identifier(column.name) in keyed)
+    if not is_repeatable(statement, ", ".join(key)):  # Each turn computes it again.
+        return None
     return in_turns(
         statement, source, keyed, lambda rows: f"{opening} SELECT {listed} FROM {rows} ORDER BY {NUMBER} {ending}"
     )
