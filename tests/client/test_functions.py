@@ -108,7 +108,7 @@ def test_a_function_with_side_effects_is_called_once_for_each_row(pair, tmp_path
     pair.db.create_function("noted", noted, ["BIGINT"], "BIGINT", side_effects=True)
     rows = "SELECT noted(1) AS one, noted(k) AS n FROM t WHERE k < 50"
     assert len(pair.db.sql(f"SELECT one, rank() OVER (ORDER BY n) FROM ({rows}) WHERE n % 2 = 0").arrow()) == 25
-    assert 75 <= len(calls.read_text()) <= 100  # `one` is not needed for the rows that are left out.
+    assert len(calls.read_text()) == 100
 
 
 def test_a_value_that_binding_needs_is_refused(pair):

@@ -10,7 +10,7 @@ from cutline_common.plan.ordering import Ordering
 from cutline_common.plan.range_joins import RangeJoinOperator
 from cutline_common.plan.records import Column, Record
 from cutline_common.plan.scans import ScanSpec, Split, WholeTable
-from cutline_common.plan.window_chains import WindowChain
+from cutline_common.plan.window_chains import PythonStep, WindowChain
 from cutline_common.plan.windows import Top, Windows, WindowSummary
 from cutline_common.plan.writes import Write
 
@@ -144,3 +144,10 @@ class Stage(Record, frozen=True):
     counted: frozenset[str] = frozenset()  # Inputs whose size DuckDB must know, to choose a join's operator.
     tables: tuple[WholeTable, ...] = ()  # Those that a query that runs whole reads.
     functions: tuple[PythonFunction, ...] = ()  # Those that its SQL calls, which then runs in a worker process.
+
+    @property
+    def has_side_effects(self) -> bool:
+        operators = (each.source.operator for each in self.inputs if isinstance(each.source, Shuffle))
+        steps = (step for each in operators if isinstance(each, WindowChain) for step in each.steps)
+        windows = (step.function for step in steps if isinstance(step, PythonStep))
+        return any(function.side_effects for function in (*self.functions, *windows))

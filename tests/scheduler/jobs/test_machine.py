@@ -1,9 +1,13 @@
 """The job state machine, one rule at a time."""
 
+from dataclasses import replace
+
+import msgspec
 import pytest
 
 from cutline_common.config.settings import Settings
 from cutline_common.errors import ErrorKind, LostInput, QueryError
+from cutline_common.plan.functions import FunctionKind, PythonFunction
 from cutline_common.plan.stages import ReadMode
 from cutline_common.plan.tasks import ProducerPartition, TaskSpec
 from cutline_scheduler.jobs.machine import commands, events, progress
@@ -387,6 +391,15 @@ def test_a_straggler_gets_one_more_attempt_elsewhere_and_the_first_to_end_counts
     script.tell(events.TaskFinished(slow.executor, slow.id, report()))
     assert script.all(commands.Abort) == [commands.Abort(slow.executor, slow.id)]
     assert [each.id for each in script.all(commands.Accept)][1:] == [twin.id]
+
+
+def test_a_straggler_with_side_effects_gets_no_second_attempt():
+    script, planned = Script(executors=3, straggler_seconds=2), stage(0)
+    function = PythonFunction("f", FunctionKind.NATIVE, (), "INT", b"", "3.11", side_effects=True)
+    script.submit((replace(planned, stage=msgspec.structs.replace(planned.stage, functions=(function,))), 2))
+    script.finish(0, 0, seconds=1)
+    script.wait(20)
+    assert len(script.out) == 1
 
 
 def test_a_task_with_nothing_to_be_compared_to_is_no_straggler():

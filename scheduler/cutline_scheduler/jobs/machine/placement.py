@@ -46,7 +46,8 @@ class Placement:
 
     def speculate(self, job: JobGraph, now: float) -> Iterator[Command]:
         """Give each straggler one more attempt, on a slot of another executor that has nothing else to do."""
-        limits = {stage: STRAGGLER_FACTOR * _expected_seconds(stage) for stage in job.runnable}
+        harmless = (stage for stage in job.runnable if not stage.planned.stage.has_side_effects)
+        limits = {stage: STRAGGLER_FACTOR * _expected_seconds(stage) for stage in harmless}
         for attempt in list(job.attempts):
             task = attempt.task
             if attempt in self._pool.queued or task.speculated or task.crashes or task.stage not in limits:
