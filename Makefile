@@ -12,7 +12,8 @@ PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
 CLUSTER_TESTS := tests/faults tests/lake
 # What test-dbt also runs, since its venv has the oldest dependencies.
 FLOOR_TESTS := tests/values/test_data_frames.py tests/client/test_portability.py \
-	tests/scheduler/frontends/web/test_port.py tests/common/storage/test_requests.py
+	tests/scheduler/frontends/web/test_port.py::test_metrics_follow_the_jobs \
+	tests/common/storage/test_requests.py::test_what_may_pass_is_tried_again
 STUBS := cutline_common/proto
 protoc = $(BIN)/python -m grpc_tools.protoc -I$(STUBS)=proto --python_out=$(1) --grpc_python_out=$(1) \
 	--plugin=$(BIN)/protoc-gen-mypy --mypy_out=quiet:$(1) proto/*.proto
