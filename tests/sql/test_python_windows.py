@@ -84,7 +84,7 @@ def test_keys(events, over):
         f"SELECT id, {LAG} a, {{lag}}(x) OVER (PARTITION BY t ORDER BY id) b, rank() OVER (ORDER BY t) FROM events",
         f"SELECT id, {LAG} AS a, mode(n) OVER (PARTITION BY u ORDER BY id) AS b FROM events",
         f"SELECT id, {LAG} AS a, count(DISTINCT x) OVER (PARTITION BY u ORDER BY id) AS b FROM events",
-        "SELECT id, {lag}(7::BIGINT) OVER (PARTITION BY u ORDER BY id) AS y FROM events",
+        "SELECT id, TRY(y + 1) AS z FROM (SELECT id, {lag}(7::BIGINT) OVER (PARTITION BY u ORDER BY id) y FROM events)",
         "SELECT u, {lag}(first(x ORDER BY id)) OVER (PARTITION BY u ORDER BY t) AS y FROM events GROUP BY u, t",
         """SELECT id, (SELECT sum(y) FROM (
             SELECT {lag}(x) OVER (ORDER BY id) AS y FROM events i WHERE i.n = o.n)) AS s FROM events o WHERE id < 90""",

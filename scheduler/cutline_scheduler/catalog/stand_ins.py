@@ -31,9 +31,10 @@ def refusals() -> Iterator[set[str]]:
 
 def add_stand_in(connection: duckdb.DuckDBPyConnection, function: PythonFunction) -> None:
     name = function.name  # The stand-in outlives the session, and must not keep the code.
+    is_scalar = function.kind is not FunctionKind.WINDOW  # No TRY stands between a window and its stand-in.
 
     def refuse(*_: object) -> NoReturn:
-        if (names := _refusals.get()) is not None:
+        if is_scalar and (names := _refusals.get()) is not None:
             names.add(name)
         raise QueryError(
             f"The Python function {name} runs only in tasks, and this value is needed before any task starts. "
