@@ -96,6 +96,8 @@ def test_what_each_statement_does():
         WITH update AS (SELECT 1) FROM update; COPY (FROM t) TO 'f'; COPY t (a) FROM 'f'
     """
     assert list(verbs(script)) == ["UPDATE", "(", "FROM", "COPY TO", "COPY FROM"]
+    script = "EXPLAIN (ANALYZE) DELETE FROM t; EXPLAIN FROM t; explain analyse WITH a AS (FROM t) INSERT INTO t FROM a"
+    assert list(verbs(script)) == ["DELETE", "EXPLAIN", "EXPLAIN", "INSERT", "EXPLAIN"]
 
 
 def test_changes_wait_for_commit(cluster, db, connection):
@@ -105,6 +107,8 @@ def test_changes_wait_for_commit(cluster, db, connection):
     cursor = connection.cursor().execute("CREATE TABLE dbapi_rows (n INTEGER PRIMARY KEY)")
     cursor.execute("INSERT INTO dbapi_rows VALUES (1)")
     assert (cursor.execute("FROM dbapi_rows").fetchall(), seen()) == ([(1,)], [])
+    connection.rollback()
+    cursor.execute("EXPLAIN ANALYZE INSERT INTO dbapi_rows VALUES (1)")
     connection.rollback()
     cursor.executemany("INSERT INTO dbapi_rows VALUES (?)", [[2], [3]])
     connection.commit()

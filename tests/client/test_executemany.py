@@ -3,6 +3,7 @@ from decimal import Decimal
 from uuid import UUID
 
 import duckdb
+import pandas as pd
 import pytest
 
 import cutline
@@ -48,6 +49,7 @@ def both(db, columns, sql, rows, keys=1):
             [{"k": 1, "w": "a"}, {"w": None, "k": 2.5}, {"k": None, "w": "c"}],
         ),
         ("k INT", "INSERT INTO t VALUES (4)", [(), ()]),
+        ("k INT, d DATE, l INT[]", INSERT, [(pd.NA, pd.NaT, [pd.NA, 1]), (1, date(2024, 1, 2), pd.NA)]),
     ],
 )
 def test_an_insert_is_one_job_with_duckdbs_values(db, columns, sql, rows):

@@ -1,5 +1,6 @@
 """Bound parameters, which travel as one row of Arrow so that they keep their types."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from datetime import time
 from decimal import Decimal
@@ -50,6 +51,8 @@ def to_array(name: object, value: Any) -> pa.Array:
 
 def _array(value: Any) -> pa.Array:
     """Of one value. pyarrow alone would drop a time's offset, and bring a list's items to the type of the first."""
+    if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
+        return pa.nulls(1)
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         return pa.array([Decimal(value)], _WIDE_INTEGER)
     if isinstance(value, time) and value.utcoffset() is not None:
