@@ -94,7 +94,8 @@ def _inputs(node: _Node, task: Task) -> tuple[str, ...]:
                 return None
             split, scan = source.whole or task.spec.partitions.get(input.name), source.scan
             named = isinstance(split, Split) and any(part.file.path in paths for part in split.parts)
-            own = {scan.names[at] for _, at in scan.wanted if isinstance(at, int) and at < len(scan.names)}
+            stored = {each.name: at for each, at in scan.wanted if isinstance(at, int) and at < len(scan.names)}
+            own = {name if name in columns else scan.names[at] for name, at in stored.items()}  # Parquet's are aliased.
         elif "ARROW" in function:
             named, own = False, {column.name for column in input.columns}
         else:

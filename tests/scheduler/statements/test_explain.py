@@ -44,6 +44,14 @@ def test_the_sides_of_a_self_join_get_their_aliases_only_if_their_columns_tell_t
     assert set(re.findall(r"Scan trades AS (\w+)", plan)) == {"trades_1", "trades_2"}
 
 
+def test_each_side_of_a_self_join_has_its_own_rows(market):
+    market.set(partitions=1, split_bytes=1 << 30)
+    join = "FROM symbols a JOIN symbols b ON a.symbol = b.symbol WHERE b.sector = 1"
+    text = market.explain(f"ANALYZE SELECT count(*) {join}")
+    assert rows_of(text, "Scan symbols AS b") == 125
+    assert rows_of(text, "Scan symbols AS a") > 125
+
+
 def test_samples_are_called_samples(twins):
     twins.table("big", "SELECT (range % 10)::TINYINT AS k FROM range(5_000_000)", 500_000)
     assert "-> sample\n  Sample the first 65,536 rows of big," in twins.explain("SELECT count(*) FROM big GROUP BY k")
