@@ -125,3 +125,7 @@ def test_many_sets_commit_once_and_in_order(db):
     assert result.arrow().to_pylist() == [{"Count": 50_000}]
     assert db.sql("SELECT k FROM many_sets AT (VERSION => 1)").arrow()["k"].to_pylist() == list(range(50_000))
     db.sql("DROP TABLE many_sets")
+
+
+def test_a_replaced_row_keeps_the_spelling_of_its_key(db):
+    both(db, "k TEXT COLLATE NOCASE PRIMARY KEY, v INT", "INSERT OR REPLACE INTO t VALUES (?, ?)", [("a", 1), ("A", 2)])

@@ -137,6 +137,8 @@ class FlightSql:
 
     async def do_put(self, call: FlightCall) -> None:
         messages = [await call.request(pb.FlightData)]
+        if not messages[0].HasField("flight_descriptor"):
+            raise QueryError("No command arrived. To ingest no rows with ADBC, give it an empty record batch.")
         name, body = wire.command_of(messages[0].flight_descriptor)
         if name == "CommandStatementIngest":
             if (command := pb.CommandStatementIngest.FromString(body)).transaction_id:

@@ -51,7 +51,7 @@ def plan_insert(head: Head, base: Version, sets: ParameterTable) -> Plan | None:
 
     keyed = [identifier(column.name) for column in columns.listed(definition, definition.keys[0].columns)]
     window = by_key(keyed)
-    if (replaced := _overwritten(conflict, filled)) is not None and not definition.checks:
+    if (replaced := _overwritten(conflict, filled, keyed)) is not None and not definition.checks:
         # A new row has its first set's values, but for the columns that later sets replace.
         whole = f"({window} ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)"
         items = ", ".join(
@@ -89,10 +89,10 @@ def _keeps_key(conflict: conflicts.Conflict, definition: Definition, filled: lis
     return key <= {fold(column.name) for column in filled} - changed
 
 
-def _overwritten(conflict: conflicts.Conflict, filled: list[TableColumn]) -> list[TableColumn] | None:
+def _overwritten(conflict: conflicts.Conflict, filled: list[TableColumn], key: list[str]) -> list[TableColumn] | None:
     """The columns that an update sets to their new values. None if it does anything else."""
-    if conflict.assignments is None:
-        return filled
+    if conflict.assignments is None:  # A key keeps its first spelling, which a collation may let differ.
+        return [column for column in filled if identifier(column.name) not in key]
     names = {fold(name) for name, _ in conflict.assignments}
     plain = all(_is_excluded(name, value) for name, value in conflict.assignments)
     return [column for column in filled if fold(column.name) in names] if plain and not conflict.condition else None

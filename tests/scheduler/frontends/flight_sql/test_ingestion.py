@@ -41,6 +41,12 @@ def test_a_large_stream_in_a_transaction(cursor, db):
     db.sql("DROP TABLE ingested_rows")
 
 
+def test_no_batches(cursor):
+    with pytest.raises(dbapi.Error, match="no rows"):
+        cursor.adbc_ingest("t", pa.Table.from_batches([], ROWS.schema), temporary=True)
+    assert cursor.adbc_ingest("t", ROWS.to_batches()[0].slice(0, 0), temporary=True) == 0
+
+
 def test_a_source_that_fails_writes_nothing(cursor):
     def batches():
         yield from ROWS.to_batches()
