@@ -129,3 +129,8 @@ def test_many_sets_commit_once_and_in_order(db):
 
 def test_a_replaced_row_keeps_the_spelling_of_its_key(db):
     both(db, "k TEXT COLLATE NOCASE PRIMARY KEY, v INT", "INSERT OR REPLACE INTO t VALUES (?, ?)", [("a", 1), ("A", 2)])
+
+
+def test_a_macro_cannot_change_the_types_of_the_values(db):
+    db.sql("CREATE TEMP MACRO typeof(x) AS 'INTEGER'")
+    both(db, "k DOUBLE", "INSERT INTO t VALUES (?)", [(1.25,)])

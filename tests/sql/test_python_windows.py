@@ -1,6 +1,7 @@
 """Python window functions, against DuckDB's built-in windows and pandas."""
 
 import os
+from datetime import date, datetime
 
 import pandas as pd
 import pyarrow as pa
@@ -217,3 +218,17 @@ def test_a_wrong_answer_names_the_function(events, function, type_, problem):
     with pytest.raises(QueryError, match="faulty") as raised:
         events.db.sql("SELECT faulty(x) OVER () FROM events").arrow()
     assert problem in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("answer", "type_", "message"),
+    [
+        ({0: 7, 1: 8}, "BIGINT", "returned a dict"),
+        ("ab", "VARCHAR", "returned a str"),
+        ([date(2024, 1, 2), datetime(2024, 1, 2, 3)], "TIMESTAMP", "mixed dates with datetimes"),
+    ],
+)
+def test_an_answer_that_arrow_would_misread_is_refused(shared, answer, type_, message):
+    shared.db.create_window_function("misread", lambda _: answer, ["BIGINT"], type_)
+    with pytest.raises(QueryError, match=message):
+        shared.db.sql("SELECT misread(range) OVER (ORDER BY range) FROM range(2)")

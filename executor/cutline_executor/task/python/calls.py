@@ -2,7 +2,8 @@
 
 import pickle
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
+from datetime import datetime
 from itertools import pairwise
 from typing import Any
 
@@ -83,7 +84,7 @@ def _checked(function: PythonFunction, answer: Any, rows: int, type_: pa.DataTyp
         if isinstance(answer, pa.ChunkedArray):
             answer = answer.combine_chunks()
         elif not isinstance(answer, pa.Array):
-            answer = pa.array(answer, type_ if type_.num_fields else None)  # Arrow cannot guess a map.
+            answer = _as_array(answer, type_)
         if answer.type != type_:
             answer = answer.cast(type_)
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
@@ -95,6 +96,16 @@ def _checked(function: PythonFunction, answer: Any, rows: int, type_: pa.DataTyp
             f"The Python function {function.name} returned {len(answer):,} values for a partition of {rows:,} rows"
         )
     return answer
+
+
+def _as_array(values: Any, type_: pa.DataType) -> pa.Array:
+    if isinstance(values, str | bytes | Mapping | Set):  # Arrow would take its letters or its keys.
+        raise TypeError(f"it returned a {type(values).__name__}")
+    array = pa.array(values, type_ if type_.num_fields else None)  # Arrow cannot guess a map.
+    # It guesses from the first value, and would drop the others' times. NaT is a datetime that differs from itself.
+    if pa.types.is_date(array.type) and any(isinstance(each, datetime) and each == each for each in values):
+        raise TypeError("it mixed dates with datetimes")
+    return array
 
 
 def _failure(function: PythonFunction, error: BaseException, what: str = "failed") -> QueryError:

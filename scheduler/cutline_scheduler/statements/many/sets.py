@@ -135,7 +135,7 @@ class ParameterTable:
         return [code for code, _ in pairs], [text for _, text in pairs]
 
     def _asked(self, values: list[Any]) -> list[tuple[int, str | None]]:
-        items = ", ".join(f"typeof(${at}), CAST(${at} AS VARCHAR)" for at in range(1, len(values) + 1))
+        items = ", ".join(f"system.main.typeof(${at}), CAST(${at} AS VARCHAR)" for at in range(1, len(values) + 1))
         [row] = self._statement.session.cursor.execute(f"SELECT {items}", values).fetchall()
         codes = [self._codes.setdefault(type_, len(self._codes)) for type_ in row[::2]]
         self._samples.update(zip(codes, values, strict=True))
