@@ -1,5 +1,6 @@
 """A frame of any library as a stream of Arrow batches, each small enough to send. Only a slice is copied at a time."""
 
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,9 +9,11 @@ from typing import Any
 import pyarrow as pa
 
 from cutline_common.errors import CutlineError
+from cutline_common.ipc import ENUM_LABELS
 
 _BATCH_BYTES = 4 << 20
 _PANDAS_CELLS = 1 << 20
+_MANY_LABELS = 10_000
 _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
@@ -85,7 +88,17 @@ def _pandas_schema(frame: Any) -> pa.Schema:
             ]
             schemas = [pa.schema([field.with_type(each)]) for each in alike]
             fields[at] = pa.unify_schemas(schemas, promote_options="permissive").field(0)
-    return pa.schema(fields)
+    return pa.schema(map(_with_labels, fields, frame.dtypes))
+
+
+def _with_labels(field: pa.Field, dtype: Any) -> pa.Field:
+    """As in DuckDB, categories of text are an ENUM. Plans spell it out, so a long sorted one stays text."""
+    labels = getattr(dtype, "categories", None)
+    if labels is None or labels.inferred_type != "string" or labels.empty:
+        return field
+    if len(labels) > _MANY_LABELS and labels.is_monotonic_increasing:
+        return field
+    return field.with_metadata({ENUM_LABELS: json.dumps(labels.tolist())})
 
 
 def _converted(rows: Any, schema: pa.Schema) -> pa.Table:

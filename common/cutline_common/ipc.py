@@ -4,6 +4,8 @@ import pyarrow as pa
 
 from cutline_common.errors import QueryError
 
+ENUM_LABELS = b"cutline_enum"  # In a sent field's metadata: as a JSON array, the labels of the ENUM that it becomes.
+
 
 def to_bytes(rows: pa.Table | pa.RecordBatch) -> bytes:
     return bytes(to_buffer(rows))

@@ -137,7 +137,7 @@ def test_the_types_of_pandas_and_polars(full, monkeypatch):
     now = datetime(2024, 1, 2, tzinfo=UTC)
     columns = {"late": [None, None, "x" * 40], "wider": [Decimal(10), Decimal("0.25"), None], "at": [now, None, now]}
     columns |= {"lists": [[], ["y" * 40], None], "structs": [None, {"a": "z" * 40}, {"a": None}]}
-    pandas = pd.DataFrame(columns).astype({"late": object}).assign(kind=pd.Categorical(["a", "b", "a"]))
+    pandas = pd.DataFrame(columns).astype({"late": object})
     pandas["nanos"] = pd.to_datetime([1, 2, None], unit="ns")
     for frame in pandas, pl.DataFrame(columns).with_columns(kind=pl.Series(["a", "b", "a"], dtype=pl.Categorical)):
         full.register("t", frame)
@@ -146,6 +146,18 @@ def test_the_types_of_pandas_and_polars(full, monkeypatch):
             for sql in "SET TimeZone = 'UTC'", "SELECT typeof(t) AS type, t::VARCHAR AS text FROM t":
                 assert rows(full, sql) == duck.execute(sql).fetchall()
     full.unregister("t")
+
+
+@pytest.mark.parametrize("connection", ["db", "full"])
+def test_categories_keep_their_order(connection, request):
+    db, sizes = request.getfixturevalue(connection), ["small", "it's medium", "large", "unused"]
+    frame = pd.DataFrame({"size": pd.Categorical(["large", None, "small", "it's medium"], sizes), "n": range(4)})
+    db.register("t", frame)
+    with duckdb.connect() as duck:
+        duck.register("t", frame)
+        for sql in "SELECT *, typeof(size) FROM t ORDER BY size", "SELECT min(size), max(size) FROM t":
+            assert rows(db, sql) == duck.execute(sql).fetchall()
+    db.unregister("t")
 
 
 def test_types_that_need_no_conversion(full):

@@ -34,7 +34,7 @@ from cutline_scheduler.catalog.names import (
 )
 from cutline_scheduler.catalog.reach import Reach, callees_first, reach
 from cutline_scheduler.catalog.temporary import TEMPORARY
-from cutline_scheduler.catalog.uploads import ONE_USE_BYTES, Received, Upload, receive
+from cutline_scheduler.catalog.uploads import ONE_USE_BYTES, Received, Upload, receive, with_enums
 from cutline_scheduler.sources.delta import delta_table
 from cutline_scheduler.sources.lake.table import LakeTable, Version
 
@@ -336,7 +336,9 @@ class SessionState:
         source, copy = f"{name} (arriving)", identifier(f"{name} (arrived)")
         self.cursor.register(source, table)
         try:
-            self.cursor.execute(f"CREATE OR REPLACE TEMP TABLE {copy} AS FROM {identifier(source)}")
+            self.cursor.execute(
+                f"CREATE OR REPLACE TEMP TABLE {copy} AS {with_enums(self.cursor, source, table.schema)}"
+            )
         finally:
             self.cursor.unregister(source)
         self._forget(full)

@@ -12,10 +12,14 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeAlias
 
+import duckdb
+import msgspec
 import pyarrow as pa
 
 from cutline_common.config import limits
 from cutline_common.config.settings import MIB
+from cutline_common.errors import QueryError
+from cutline_common.ipc import ENUM_LABELS
 from cutline_common.readers.sandbox import open_sandboxed
 from cutline_common.sql.quoting import identifier, literal
 from cutline_common.sql.types import SqlType
@@ -89,6 +93,21 @@ def receive(
     return pa.Table.from_batches(first, schema)
 
 
+def with_enums(cursor: duckdb.DuckDBPyConnection, view: str, schema: pa.Schema) -> str:
+    """A query for the rows that were sent, and that the cursor knows by this name."""
+    if not any(ENUM_LABELS in (field.metadata or {}) for field in schema):
+        return f"FROM {identifier(view)}"
+    casts = []
+    for field, name in zip(schema, map(identifier, cursor.sql(f"FROM {identifier(view)}").columns), strict=True):
+        if given := (field.metadata or {}).get(ENUM_LABELS):
+            try:
+                labels = msgspec.json.decode(given, type=list[str])
+            except msgspec.DecodeError as error:
+                raise QueryError(f"The labels of column {name} are not a JSON array of strings: {error}") from None
+            casts.append(f"CAST({name} AS ENUM({', '.join(map(literal, labels))})) AS {name}")
+    return f"SELECT * REPLACE ({', '.join(casts)}) FROM {identifier(view)}"
+
+
 def _store(schema: pa.Schema, batches: Iterator[pa.RecordBatch], folders: TemporaryFolders) -> Upload:
     id = f"upload-{secrets.token_hex(8)}"
     folder = folders.of(id).path
@@ -111,7 +130,8 @@ class _Writer:
         reached = Storage((scratch if self._filesystem.remote else folder,))
         self._duckdb = open_sandboxed(reached, {"threads": 1, "temp_directory": "", "async_threads": 0})
         self._duckdb.register("given", pa.RecordBatchReader.from_batches(schema, []))
-        described = self._duckdb.execute("CREATE TEMP TABLE typed AS FROM given; DESCRIBE typed").fetchall()
+        rows = with_enums(self._duckdb, "given", schema)
+        described = self._duckdb.execute(f"CREATE TEMP TABLE typed AS {rows}; DESCRIBE typed").fetchall()
         self.definition = Definition("", tuple(TableColumn(name, type_) for name, type_, *_ in described))
         self.layout = FileLayout(tuple(declared_field(name, _stored(type_)) for name, type_, *_ in described))
         self._threads = ThreadPoolExecutor(_WRITERS, "uploading")

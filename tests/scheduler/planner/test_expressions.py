@@ -32,7 +32,7 @@ def duck(tmp_path_factory):
 def lifted(duck, sql):
     exported = export(duck, f"SELECT {sql}, * FROM t", None)
     scope = {f"r0.column{at}": f"c{at}_" for at in range(4)}
-    return ExpressionLifter(exported, None).lift(exported.tree["select_list"][0], scope)
+    return ExpressionLifter(exported, None, {}).lift(exported.tree["select_list"][0], scope)
 
 
 def value(duck, sql, source="t"):
