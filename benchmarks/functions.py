@@ -63,7 +63,9 @@ def run(bench: Bench) -> list[Section]:
             for engine in ("one", "two"):
                 assert_agree(answers[engine], answers["duck"], name)
             del answers
-            seconds = bench.race({engine: partial(ask, sql) for engine, ask in engines.items()}, warm=True)
+            seconds = bench.race(
+                {engine: partial(ask, sql) for engine, ask in engines.items()}, 3 * bench.rounds, warm=True
+            )
             share, gain = seconds["two"] / seconds["duck"], seconds["one"] / seconds["two"]
             verdicts = (at_most(share, 1), f"{gain:.2f}x") if name in ARROW else (f"{share:.2f}x", at_least(gain, 1.6))
             rows.append((name, *(f"{each:.2f}" for each in seconds.values()), *verdicts))

@@ -208,3 +208,13 @@ def test_a_missing_module_and_another_python_are_named(db, tmp_path, monkeypatch
 def test_bad_definitions_are_refused(db, arguments, options, message):
     with pytest.raises(cutline.CutlineError, match=message):
         db.create_function(*arguments, **options)
+
+
+def test_a_small_file_is_spread_for_a_function(db, tmp_path):
+    path = tmp_path / "small.parquet"
+    duckdb.execute(f"COPY (FROM range(20_000) t(k)) TO '{path}' (ROW_GROUP_SIZE 4096)")
+    db.create_function("same", lambda k: k, ["BIGINT"], "BIGINT")
+    for call, tasks in ("same", 4), ("abs", 1):
+        result = db.sql(f"SELECT sum({call}(k)) FROM '{path}'")
+        assert result.fetchall() == [(sum(range(20_000)),)]
+        assert len(result.report()["stages"][0]["tasks"]) == tasks

@@ -20,6 +20,7 @@ from cutline_common.readers.sandbox import side_cursor
 from cutline_common.sql.types import SqlType
 from cutline_scheduler.sources.formats.footers import Chunk, Footer, read_footers
 from cutline_scheduler.sources.formats.parquet import ParquetFormat
+from cutline_scheduler.sources.splits import Sharing
 from cutline_scheduler.sources.table import Conditions, Table, Wanted
 
 _BLOCK_WORK = 4 * MIB  # Each block is a query of its own.
@@ -50,7 +51,7 @@ def ordered_blocks(
     count = min(max(_BLOCKS_A_TASK * tasks, work // min(_BLOCK_WORK, most_bytes // 2 + 1)), _MOST_BLOCKS // 2)
     # A block that spans files is wide if they are listed out of order. Single row groups may still do.
     for stored in dict.fromkeys((sum(each.file.size for each in files) // count + 1, 1)):
-        blocks = table.splits(wanted, conditions, stored, tasks)
+        blocks = table.splits(wanted, conditions, Sharing(stored, tasks))
         # With fewer blocks than tasks, several would decode each.
         enough = max(2, tasks) <= len(blocks) <= _MOST_BLOCKS
         if not enough or max(each.rows for each in blocks) * work > most_bytes * table.rows:

@@ -14,6 +14,9 @@ from cutline_common.storage.schemes import filesystem_of
 
 # Work is counted in bytes to decode.
 LEAST_WORK = 4 * MIB  # Less is done before another task could start.
+# A Python function may take any time over a row, so its tasks are smaller, and several for each slot.
+_LEAST_PYTHON_WORK = LEAST_WORK // 256
+_PYTHON_ROUNDS = 4
 MOST_WORK = 512 * MIB  # Up to a second or so.
 # A task hashes whatever it reads whole, at several times the cost of a scan. Its own share should outweigh that.
 _SHARE_FOR_A_COPY = 40
@@ -35,14 +38,16 @@ class Sharing:
     split_bytes: int  # 0 is automatic.
     slots: int
     copied_bytes: int = 0  # Of the earlier stages that every task reads whole.
+    calls_python: bool = False
 
     def tasks(self, work: float, files: int = 1) -> int:
         """How many automatic splits to make: one for each slot, in as few rounds as keep a task short."""
-        slots = max(1, self.slots)
-        if work < LEAST_WORK * slots:
-            return max(1, int(work // LEAST_WORK))
+        slots, least = max(1, self.slots), _LEAST_PYTHON_WORK if self.calls_python else LEAST_WORK
+        rounds = _PYTHON_ROUNDS if self.calls_python else 1
+        if work < least * slots * rounds:
+            return max(1, int(work // least))
         most = min(max(MOST_WORK, _SHARE_FOR_A_COPY * self.copied_bytes), _MOST_WORK_WITH_COPIES)
-        return slots * math.ceil(max(work / most, files / _MOST_FILES) / slots)
+        return slots * max(rounds, math.ceil(max(work / most, files / _MOST_FILES) / slots))
 
     def whole_bytes(self, stored: int, work_per_byte: float) -> float:
         """The largest file that can go to a task whole and leave the splits even, of `stored` bytes in all."""

@@ -56,19 +56,16 @@ class Table:
             repeats=len({each.file.path for each in files}) < len(files),
         )
 
-    def splits(
-        self, wanted: Wanted, conditions: Conditions, split_bytes: int, slots: int, copied_bytes: int = 0
-    ) -> tuple[Split, ...]:
+    def splits(self, wanted: Wanted, conditions: Conditions, sharing: Sharing) -> tuple[Split, ...]:
         """At least one split, in the table's order. Files that the conditions rule out are left out."""
         indexes = self._surviving_files(wanted, conditions)
-        sharing = Sharing(split_bytes, slots, copied_bytes)
         splits = self.snapshot.format.splits(indexes, self._row_bytes(wanted.values()), sharing)
         if set(wanted.values()) >= set(range(len(self.columns))):
             splits = self.snapshot.check_select_all(splits)
         return splits or (Split(),)
 
     def whole(self, wanted: Wanted, conditions: Conditions) -> Split:
-        return self.splits(wanted, conditions, split_bytes=2**63, slots=1)[0]
+        return self.splits(wanted, conditions, Sharing(split_bytes=2**63, slots=1))[0]
 
     def ranges(self, at: int, casts: Sequence[SqlType]) -> pruning.FileRanges | None:
         """Those of a column after casts that keep its order. None if no value could rule a file out."""

@@ -33,6 +33,7 @@ from cutline_scheduler.sources.lake import binding, readers
 from cutline_scheduler.sources.lake.definition import Definition, TableColumn
 from cutline_scheduler.sources.lake.snapshots import snapshot_of
 from cutline_scheduler.sources.lake.table import FileLayout, LakeFile
+from cutline_scheduler.sources.splits import Sharing
 
 STORAGE = Storage.local()
 COLUMNS = {"id": "BIGINT", "year": "INTEGER", "note": "VARCHAR"}
@@ -122,7 +123,7 @@ def test_the_schema_and_the_size_come_from_the_snapshot_alone(table, tmp_path):
 
 @pytest.mark.parametrize(("split_bytes", "count"), [(0, 1), (1, 16)])
 def test_splits_give_the_live_rows_in_order_with_their_partition_values(duck, table, split_bytes, count):
-    splits = table.splits(WANTED, [], split_bytes, 2)
+    splits = table.splits(WANTED, [], Sharing(split_bytes, 2))
     assert len(splits) == count
     assert scanned(duck, table, splits) == LIVE
     assert scanned(duck, table, splits, {"year": 1}) == [(year,) for _, year, _ in LIVE]

@@ -32,7 +32,7 @@ def duck():
 def scanning(duck, path, wanted, *, function="read_parquet", split_bytes=0, place=0):
     table = resolve_table(duck, call(function, string(str(path))), STORAGE)
     context = TaskContext(None, duck.cursor(), MIB, threading.Event(), storage=STORAGE)
-    return scan_query(table.scan(wanted), table.splits(wanted, [], split_bytes, 2)[place], context, duck)
+    return scan_query(table.scan(wanted), table.splits(wanted, [], Sharing(split_bytes, 2))[place], context, duck)
 
 
 def test_filters_fields_and_join_keys_reach_the_reader_of_a_span(duck, tmp_path):

@@ -45,6 +45,7 @@ class Distributor:
         self.capacity = capacity
         self.awaits: dict[int, StageOutput] = {}
         self.shared: dict[int, Pending[Fragment]] = {}
+        self._calls_python = builder.calls_python(graph.root, *graph.ctes)
         self._ordered: dict[tuple[Scan, str], tuple[Block, ...]] = {}
         # Both sides of every join must agree on this, so it is fixed for the job.
         self._bucket_bits = sizing.bucket_bits(graph, self.width, capacity)
@@ -133,7 +134,8 @@ class Distributor:
 
     async def small(self, *inputs: Fragment) -> list[Fragment] | None:
         """The inputs read whole, if the settings allow one task and that is the quickest way."""
-        if self.settings.partitions or (self.settings.split_bytes and not all(fragment.whole for fragment in inputs)):
+        spread = self.settings.split_bytes or self._calls_python
+        if self.settings.partitions or (spread and not all(fragment.whole for fragment in inputs)):
             return None
         if sum([await self.cost(fragment) for fragment in inputs]) > ONE_TASK_BYTES:
             return None

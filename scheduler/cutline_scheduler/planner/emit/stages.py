@@ -57,6 +57,7 @@ from cutline_scheduler.planner.logical.nodes import (
 from cutline_scheduler.planner.physical.exchange_types import restored
 from cutline_scheduler.planner.physical.fragment import Read, StageOutput, is_shared
 from cutline_scheduler.plans import PlannedStage, StageStats
+from cutline_scheduler.sources.splits import Sharing
 
 
 class Setup(NamedTuple):
@@ -158,13 +159,15 @@ class StageBuilder:
         """The columns as they are in an exchange."""
         return tuple(Column(name, self.names.type(name).exchanged.sql) for name in columns)
 
-    def splits(self, scan: Scan, copied_bytes: int = 0) -> tuple[Split, ...]:
-        return scan.table.splits(scan.wanted, scan.pruning, self._settings.split_bytes, self._slots, copied_bytes)
-
-    def copied_bytes(self, root: Node) -> int:
-        """Of the earlier stages that each task reads whole, as far as they have been measured."""
+    def sharing(self, root: Node) -> Sharing:
+        """How the tasks of this stage share its scans. What they read whole counts as far as it has been measured."""
         whole = (node.exchange.stage for node in root.walk() if isinstance(node, Read) and not is_shared(node))
-        return sum(self.measures[stage].bytes_out for stage in whole if stage in self.measures)
+        copied = sum(self.measures[stage].bytes_out for stage in whole if stage in self.measures)
+        return Sharing(self._settings.split_bytes, self._slots, copied, self.calls_python(root))
+
+    def calls_python(self, *roots: Node) -> bool:
+        texts = (expr.sql for root in roots for node in root.walk() for expr in node.expressions)
+        return bool(self.names.functions and self._called(*texts))
 
 
 class _Leaves:
@@ -172,7 +175,7 @@ class _Leaves:
 
     def __init__(self, builder: StageBuilder, root: Node) -> None:
         self._builder = builder
-        self._copied_bytes = builder.copied_bytes(root)
+        self._sharing = builder.sharing(root)
         self.inputs: list[Input] = []
         self.beside: dict[str, Input] = {}  # What operators read, and the SQL does not.
         self.splits: dict[str, tuple[Split, ...]] = {}
@@ -195,10 +198,10 @@ class _Leaves:
     def _files(self, name: str, leaf: Scan) -> Files:
         scan = leaf.table.scan(leaf.wanted)
         if leaf.first_split:
-            return Files(scan, self._builder.splits(leaf)[0])
+            return Files(scan, leaf.table.splits(leaf.wanted, leaf.pruning, self._sharing)[0])
         if leaf.whole:
             return Files(scan, leaf.table.whole(leaf.wanted, leaf.pruning))
-        self.splits[name] = self._builder.splits(leaf, self._copied_bytes)
+        self.splits[name] = leaf.table.splits(leaf.wanted, leaf.pruning, self._sharing)
         self.serial_reason = self.serial_reason or leaf.table.serial_reason
         return Files(scan)
 
