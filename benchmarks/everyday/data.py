@@ -76,7 +76,7 @@ def tables(data: Path, rows: int) -> dict[str, Path]:
         unfinished = folder.with_suffix(".unfinished")
         unfinished.mkdir(exist_ok=True)
         with duckdb.connect() as duck:
-            duck.execute(_MACROS)
+            duck.execute(f"SET enable_progress_bar = false; {_MACROS}")
             for name, query in queries.items():
                 duck.execute(f"COPY ({query}) TO {literal(f'{unfinished}/{name}.parquet')}")
         unfinished.rename(folder)

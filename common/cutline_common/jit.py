@@ -14,23 +14,51 @@ from typing import Any
 
 from numba import config, njit
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 
 
 def kernel(signatures: Sequence[Any] = (), *, inline: bool = False) -> Callable[[Callable[..., Any]], Any]:
-    """With `signatures`, those are compiled now and no others ever. An `inline` kernel is for other kernels to call."""
+    """With `signatures`, its first call compiles those and no others, and only Python may call it.
+
+    An `inline` kernel is for other kernels to call.
+    """
 
     def decorate(function: Callable[..., Any]) -> Any:
-        compiled = njit(nogil=True, forceinline=inline)(function)
+        compiled = njit(nogil=True, forceinline=inline, no_cfunc_wrapper=True)(function)
         if config.DISABLE_JIT or inline:
             return compiled
         with suppress(RuntimeError):  # numba found no folder that it may write, so each process compiles for itself.
             compiled._cache = _Cache(function)
-        for signature in signatures:
-            compiled.compile(signature)
-        compiled.disable_compile(bool(signatures))
-        return compiled
+        return _Declared(compiled, signatures) if signatures else compiled
 
     return decorate
+
+
+def compile_declared(module: str) -> None:
+    """Compile, or load from the cache, those of a module's kernels that have signatures."""
+    for each in list(vars(sys.modules[module]).values()):
+        if isinstance(each, _Declared):
+            each.compile()
+
+
+class _Declared:
+    """Compiling at import would make a query wait for kernels that it never calls."""
+
+    def __init__(self, dispatcher: Any, signatures: Sequence[Any]) -> None:
+        self._dispatcher = dispatcher
+        self._signatures = signatures
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._signatures:
+            self.compile()
+        return self._dispatcher(*arguments)
+
+    def compile(self) -> None:
+        with global_compiler_lock:
+            for signature in self._signatures:
+                self._dispatcher.compile(signature)
+            self._dispatcher.disable_compile()
+            self._signatures = ()
 
 
 class _CacheFiles(CompileResultCacheImpl):

@@ -4,7 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from numba import int64, types
+
+from cutline_common.jit import kernel
 
 IMPORT = "from cutline_common.jit import kernel\n"
 MODULES = {
@@ -38,6 +42,17 @@ def test_a_change_two_imports_away_is_compiled_in(install):
 def test_a_kernel_runs_with_nowhere_to_cache_it(install):
     (install / "__pycache__").touch()  # Unlike a folder's mode, a file in the way also stops root.
     assert call(install, HOME=str(install / "__pycache__" / "home")) == (11, False)
+
+
+def test_declared_signatures_are_compiled_at_the_first_call_and_no_others():
+    def first(values):
+        return values[0]
+
+    declared = kernel([(types.Array(int64, 1, "C", readonly=True),)])(first)
+    assert declared._dispatcher.signatures == []
+    assert declared(np.array([7])) == 7
+    with pytest.raises(TypeError, match="No matching definition"):
+        declared(np.array([7.0]))
 
 
 def test_no_kernel_goes_round_the_decorator():

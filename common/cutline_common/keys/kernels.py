@@ -1,4 +1,4 @@
-"""The compiled steps of the packed-key sort. Importing this module compiles them, or loads them from the cache.
+"""The compiled steps of the packed-key sort.
 
 A group is a row (start, stop) of an array: a stretch of the order whose rows tie so far.
 """
@@ -6,7 +6,7 @@ A group is a row (start, stop) of an array: a stretch of the order whose rows ti
 import numpy as np
 from numba import boolean, int32, int64, types, uint8, uint64
 
-from cutline_common.jit import kernel
+from cutline_common.jit import compile_declared, kernel
 
 _INSERTION_ROWS = 24
 _RADIX_BITS = 11
@@ -200,4 +200,4 @@ def mend(order: np.ndarray, groups: np.ndarray, word: np.ndarray) -> np.ndarray:
 
 
 def warm() -> None:
-    """Every kernel here has its signatures, so the import has compiled it."""
+    compile_declared(__name__)

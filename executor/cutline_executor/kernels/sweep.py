@@ -7,7 +7,7 @@ empty or reversed. A tree of maxima skips those, so the time is that of the outp
 import numpy as np
 from numba import types
 
-from cutline_common.jit import kernel
+from cutline_common.jit import compile_declared, kernel
 
 LEAST, GREATEST = -(2**63), 2**63 - 1
 # What `sweep` is to find: every pair, or only enough of them to name each interval, or each row, that has one.
@@ -100,4 +100,4 @@ def sweep(
 
 
 def warm() -> None:
-    """Importing the module compiles its kernels."""
+    compile_declared(__name__)

@@ -43,6 +43,8 @@ WARM_MODULES = (
     "cutline_common.keys.kernels",
     "cutline_executor.kernels.hash",
     "cutline_executor.kernels.scatter",
+    "cutline_executor.kernels.frames",
+    "cutline_executor.kernels.gather_strings",
     "cutline_executor.kernels.bit_packing",
 )
 REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNIMPLEMENTED)
@@ -98,7 +100,7 @@ class Executor:
         self._leaving = threading.Event()
         self._stream: SchedulerStream | None = None
         self._pool: TaskPool | None = None
-        self._warmer = threading.Thread(target=_warm, name="warm", daemon=True)
+        self._warmer = threading.Thread(target=_warm, args=(self._is_resting,), name="warm", daemon=True)
 
     def run(self) -> None:
         worker = threading.Thread(target=self._work, name="stream", daemon=True)
@@ -125,10 +127,12 @@ class Executor:
         while True:
             with suppress(queue.Empty):
                 return self._news.get(timeout=0.5)
-            pool = self._pool
-            resting = pool and not pool.busy and time.monotonic() - pool.idle_since > WARM_AFTER_SECONDS
-            if resting and self._warmer.ident is None:
+            if self._warmer.ident is None and self._is_resting():
                 self._warmer.start()
+
+    def _is_resting(self) -> bool:
+        pool = self._pool
+        return bool(pool and not pool.busy and time.monotonic() - pool.idle_since > WARM_AFTER_SECONDS)
 
     def _work(self) -> None:
         try:
@@ -220,8 +224,11 @@ def _is_wildcard(host: str) -> bool:
     return False
 
 
-def _warm() -> None:
+def _warm(is_resting: Callable[[], bool]) -> None:
+    """Load the commonest kernels, or after an install compile them, before a query has to wait for that."""
     for module in WARM_MODULES:
-        importlib.import_module(module)
+        while not is_resting():
+            time.sleep(WARM_AFTER_SECONDS)
+        importlib.import_module(module).warm()
     gc.collect()
     gc.freeze()
