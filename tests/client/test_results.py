@@ -9,6 +9,7 @@ import pytest
 import cutline
 from cutline.transport.delivery import Delivery
 from cutline_common.errors import LostInput
+from cutline_common.rpc import loans
 from cutline_common.rpc.shuffle_client import ShuffleClient
 
 ROWS = 1_500_000
@@ -53,6 +54,14 @@ def test_every_way_of_reading_keeps_the_order(cluster, large, relayed, direct):
         assert_whole(result.batches().read_all())
         assert_whole(db.submit(large).batches().read_all())
     assert len(relayed) == (0 if direct else 4)
+
+
+@pytest.mark.parametrize("shared_memory", [True, False])
+def test_rows_are_copied_from_the_executors_memory_unless_that_is_off(db, large, monkeypatch, shared_memory):
+    copies, copy = [], loans.copy
+    monkeypatch.setattr(loans, "copy", lambda *given: copies.append(stream := copy(*given)) or stream)
+    assert_whole(db.sql(f"SET shared_memory = {shared_memory}; {large}").arrow())
+    assert sum(map(len, copies)) > 15 * ROWS if shared_memory else not copies
 
 
 def test_a_broken_read_goes_on_through_the_scheduler(db, large, relayed, monkeypatch):

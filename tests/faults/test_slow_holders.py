@@ -58,6 +58,8 @@ def test_a_slow_holder_and_64_clients_lose_nothing(cluster, wires, table):
     wanted = list(range(scenes.ROWS - 4, -1, -4))
     with ExitStack() as held, ThreadPoolExecutor(CLIENTS) as threads:
         clients = [held.enter_context(scenes.connect(cluster, table[0], direct=n % 2 == 0)) for n in range(CLIENTS)]
+        for client in clients:
+            client.sql("SET shared_memory = false")
         stored = [client.sql("SELECT id, pad FROM t") for client in clients[:8]]
         wires[0].until = time.monotonic() + 3 * TIMEOUT
         fetched = [threads.submit(result.arrow) for result in stored]

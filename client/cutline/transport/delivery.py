@@ -126,7 +126,8 @@ class Delivery:
         else:
             output = part.output
             task = TaskId(output.job, output.stage, output.task, output.attempt)
-            batches = self._client_for(output.address).checking(check).read_result(output.address, task)
+            client = self._client_for(output.address).checking(check).sharing(output.shared_memory)
+            batches = client.read_result(output.address, task)
         for batch in batches:
             yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
 

@@ -28,6 +28,9 @@ class Settings:
     read_in_place: bool = _setting(
         True, "Read ranges straight from Parquet files that are sorted by the key, instead of shuffling their rows."
     )
+    shared_memory: bool = _setting(
+        True, "Let executors and clients on one host copy rows from each other's memory, instead of through a socket."
+    )
     large_serial_rows: int = _setting(1_000_000, "A stage that cannot be split and reads more rows than this is large.")
     refuse_large_serial: bool = _setting(False, "Make a large serial stage an error instead of a warning.")
     timeout_seconds: float = _setting(0.0, "Cancel a job that runs for longer than this. 0 is no limit.")

@@ -469,11 +469,14 @@ class Output(_message.Message):
     STAGE_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
+    SHARED_MEMORY_FIELD_NUMBER: _builtins.int
     address: _builtins.str
     job: _builtins.str
     stage: _builtins.int
     task: _builtins.int
     attempt: _builtins.int
+    shared_memory: _builtins.bool
+    """The job's setting."""
     def __init__(
         self,
         *,
@@ -482,10 +485,11 @@ class Output(_message.Message):
         stage: _builtins.int = ...,
         task: _builtins.int = ...,
         attempt: _builtins.int = ...,
+        shared_memory: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "attempt", b"attempt", "job", b"job", "stage", b"stage", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "attempt", b"attempt", "job", b"job", "shared_memory", b"shared_memory", "stage", b"stage", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -66,8 +66,19 @@ class Fetch(Record, frozen=True):
     compress: bool = False
 
     @property
+    def size(self) -> float:
+        return sum(run_slice.size for run_slice in self.slices)
+
+    @property
     def outputs(self) -> tuple[tuple[int, int], ...]:
         return tuple(dict.fromkeys((run_slice.task, run_slice.attempt) for run_slice in self.slices))
+
+
+class Borrow(Record, frozen=True):
+    """Asks for the same rows as a loan."""
+
+    fetch: Fetch
+    seal: bytes
 
 
 class Refusal(Record, frozen=True):

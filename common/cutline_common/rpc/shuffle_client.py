@@ -9,11 +9,13 @@ time. One that is frozen or cut off fails to take that connection.
 
 import copy
 import math
+import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import Generic, Self, TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -23,9 +25,10 @@ from pyarrow import flight
 from cutline_common.config.settings import MIB
 from cutline_common.errors import ErrorKind, LostInput, QueryError
 from cutline_common.plan.tasks import TaskId
+from cutline_common.rpc import loans
 from cutline_common.rpc.auth import Access
 from cutline_common.rpc.hosts import is_this_host
-from cutline_common.rpc.shuffle import Fetch, Locate, Refusal, RunSlice, paginate
+from cutline_common.rpc.shuffle import Borrow, Fetch, Locate, Refusal, RunSlice, paginate
 
 T = TypeVar("T")
 
@@ -34,6 +37,7 @@ MOST_DOUBLINGS = 4  # Of the deadline. A holder that takes connections but canno
 CHECK_SECONDS = 0.05
 FETCH_BYTES = 8 * MIB
 _RESULT_FETCH_BYTES = 2 * FETCH_BYTES  # A client has no work to do between fetches, so each request shows.
+LEAST_LOAN_BYTES = 512 << 10  # Less is sent sooner than a loan is ended.
 _MAX_IN_FLIGHT = 64
 _CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
@@ -46,9 +50,11 @@ _READ_OPTIONS = pa.ipc.IpcReadOptions(ensure_alignment=pa.ipc.Alignment.DataType
 Located = dict[RunSlice, pa.RecordBatch | None]
 
 
-class _Peer(NamedTuple):
+@dataclass
+class _Peer:
     channel: flight.FlightClient
     remote: bool
+    lends: bool  # Until a loan could not be read.
 
 
 class _SlowError(Exception):
@@ -71,6 +77,7 @@ class ShuffleClient:
         self._access = access
         self._deadline_seconds = deadline_seconds
         self._check: Callable[[], None] = lambda: None
+        self._shared_memory = False
         self._peers: dict[str, _Peer] = {}
         self._doublings: dict[str, int] = {}  # For the holders that have been slow of late.
         self._threads = ThreadPoolExecutor(_MAX_IN_FLIGHT, thread_name_prefix="shuffle-fetch")
@@ -79,6 +86,12 @@ class ShuffleClient:
         """The same connections, for a reader that calls `check` while it waits. That raises to end the wait."""
         view = copy.copy(self)
         view._check = check
+        return view
+
+    def sharing(self, shared_memory: bool) -> Self:
+        """The same connections, for a reader that may borrow rows from holders on its host."""
+        view = copy.copy(self)
+        view._shared_memory = shared_memory
         return view
 
     def locate(self, address: str, request: Locate, doublings: int = 0) -> Answer[Located]:
@@ -102,11 +115,15 @@ class ShuffleClient:
         """A batch for each slice."""
 
         def ask(peer: _Peer, options: flight.FlightCallOptions) -> list[pa.RecordBatch]:
+            if self._shared_memory and peer.lends and request.size >= LEAST_LOAN_BYTES:
+                if stream := _borrow(peer.channel, request, options):
+                    return _by_slice(list(pa.ipc.open_stream(stream, options=_READ_OPTIONS)), request.slices)
+                peer.lends = False
             ticket = flight.Ticket(msgspec.msgpack.encode(replace(request, compress=peer.remote)))
             return _by_slice(peer.channel.do_get(ticket, options).read_all().to_batches(), request.slices)
 
         def again(doublings: int) -> list[pa.RecordBatch]:
-            half = max(1, math.ceil(sum(run_slice.size for run_slice in request.slices) / 2))
+            half = max(1, math.ceil(request.size / 2))
             parts = (replace(request, slices=page) for page in paginate(request.slices, half))
             batches = [batch for part in parts for batch in self.fetch(address, part, doublings).result()]
             return _by_slice(batches, request.slices)
@@ -196,12 +213,25 @@ class ShuffleClient:
         connecting = ("grpc.min_reconnect_backoff_ms", round(1000 * max(1.0, self._deadline_seconds / 2)))
         arguments = self._access.flight_client_arguments(address)
         channel = flight.FlightClient(**arguments, generic_options=[*_CHANNEL_OPTIONS, connecting])
-        return self._peers.setdefault(address, _Peer(channel, remote))
+        return self._peers.setdefault(address, _Peer(channel, remote, lends=not remote and bool(loans.namespace())))
 
     def close(self) -> None:
         """Requests in flight are not awaited: each ends by its deadline, and its channel closes with it."""
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._peers.clear()
+
+
+def _borrow(channel: flight.FlightClient, request: Fetch, options: flight.FlightCallOptions) -> pa.Buffer | None:
+    """The rows as an IPC stream, or None if the holder's memory cannot be read. The loan lasts as long as the call."""
+    seal = secrets.token_bytes(16)
+    descriptor = flight.FlightDescriptor.for_command(msgspec.msgpack.encode(Borrow(request, seal)))
+    call, answers = channel.do_exchange(descriptor, options)
+    with call:
+        for answer in answers:
+            with suppress(OSError):
+                return loans.copy(msgspec.msgpack.decode(answer.app_metadata, type=loans.Loan), seal)
+            break
+    return None
 
 
 def _by_slice(blocks: list[pa.RecordBatch], slices: Sequence[RunSlice]) -> list[pa.RecordBatch]:

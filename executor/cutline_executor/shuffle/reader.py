@@ -47,7 +47,7 @@ class Producers:
         self._stage = stage
         self._context = context
         self._store = store
-        self._client = client.checking(context.check_cancelled)
+        self._client = client.checking(context.check_cancelled).sharing(context.task.context.settings.shared_memory)
         self._cache = InputCache.of(store)
         self._page_bytes = max(1, min(FETCH_BYTES, context.memory // 4))
         self._early: dict[tuple[RunSlice, Names], pa.RecordBatch] = {}  # Rows that came with their location.

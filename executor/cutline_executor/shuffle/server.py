@@ -1,4 +1,4 @@
-"""Serves an executor's outputs over Arrow Flight: a `locate` action, and tickets for slices."""
+"""Serves an executor's outputs over Arrow Flight: a `locate` action, and slices by ticket or as a loan."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -10,8 +10,9 @@ from pyarrow import flight
 
 from cutline_common.config.settings import MIB
 from cutline_common.errors import CutlineError, LostInput
+from cutline_common.rpc import loans
 from cutline_common.rpc.auth import HEADER, Access
-from cutline_common.rpc.shuffle import Fetch, Locate, Refusal, RunSlice
+from cutline_common.rpc.shuffle import Borrow, Fetch, Locate, Refusal, RunSlice
 from cutline_executor.shuffle.store import Store
 
 MESSAGE_LENGTH = 500
@@ -55,7 +56,7 @@ class _Sending(flight.ServerMiddlewareFactory):
         self.changed = threading.Condition()
 
     def start_call(self, info: flight.CallInfo, headers: dict[str, list[str]]) -> "_Turn | None":
-        return _Turn(self) if info.method == flight.FlightMethod.DO_GET else None
+        return _Turn(self) if info.method in (flight.FlightMethod.DO_GET, flight.FlightMethod.DO_EXCHANGE) else None
 
 
 class _Turn(flight.ServerMiddleware):
@@ -86,7 +87,8 @@ class _Turn(flight.ServerMiddleware):
 class _Service(flight.FlightServerBase):
     def __init__(self, store: Store, listen: str, access: Access) -> None:
         self._store = store
-        middleware = {"token": _TokenMiddleware(access), "sending": _Sending()}
+        self._sending = _Sending()
+        middleware = {"token": _TokenMiddleware(access), "sending": self._sending}
         super().__init__(**access.flight_server_arguments(listen), middleware=middleware)
 
     def do_action(self, context: flight.ServerCallContext, action: flight.Action) -> list[bytes | pa.Buffer]:
@@ -105,10 +107,25 @@ class _Service(flight.FlightServerBase):
     def do_get(self, context: flight.ServerCallContext, ticket: flight.Ticket) -> flight.RecordBatchStream:
         with _flight_errors():
             request = msgspec.msgpack.decode(ticket.ticket, type=Fetch)
-            if not context.get_middleware("sending").take(round(sum(each.size for each in request.slices)), context):
-                raise MemoryError("Other answers took all the room")
-            blocks = _blocks(self._store.fetch(request), request.slices)
-            return flight.RecordBatchStream(blocks, _COMPRESSED if request.compress else _PLAIN)
+            return flight.RecordBatchStream(self._rows(request, context), _COMPRESSED if request.compress else _PLAIN)
+
+    def do_exchange(
+        self,
+        context: flight.ServerCallContext,
+        descriptor: flight.FlightDescriptor,
+        reader: flight.MetadataRecordBatchReader,
+        writer: flight.MetadataRecordBatchWriter,
+    ) -> None:
+        with _flight_errors():
+            request = msgspec.msgpack.decode(descriptor.command, type=Borrow)
+            with loans.lend(self._rows(request.fetch, context), request.seal) as loan:
+                writer.write_metadata(msgspec.msgpack.encode(loan))
+                next(iter(reader), None)  # Until the reader has its copy, has gone, or has run out of time.
+
+    def _rows(self, request: Fetch, context: flight.ServerCallContext) -> pa.Table:
+        if not context.get_middleware("sending").take(round(request.size), context):
+            raise MemoryError("Other answers took all the room")
+        return _blocks(self._store.fetch(request), request.slices)
 
 
 def _blocks(batches: list[pa.RecordBatch], slices: Sequence[RunSlice]) -> pa.Table:

@@ -100,6 +100,7 @@ class ResultPart:
     inline: bytes | None  # The rows as an IPC stream. Otherwise they are the output of `task`, at `address`.
     address: str = ""
     task: TaskId | None = None
+    shared_memory: bool = False
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,8 @@ PLENTY = 1 << 30
 class Exchange:
     """Producers take turns on the two stores. Consumers run on the first, so they read both locally and by Flight."""
 
-    def __init__(self, folder, access=None, memory=0):
+    def __init__(self, folder, access=None, memory=0, shared_memory=False):
+        self.settings = Settings(shared_memory=shared_memory)
         self.access = access or Access("secret")
         self.folder = folder
         self.duckdb = duckdb.connect(config={"threads": 1})
@@ -50,7 +51,9 @@ class Exchange:
         self.duckdb.close()
 
     def context(self, id, stage, partitions=None, memory=PLENTY, settings=None):
-        task = Task(id, StageContext(stage, settings or Settings(), {0: self.sources}), TaskSpec(0, partitions or {}))
+        task = Task(
+            id, StageContext(stage, settings or self.settings, {0: self.sources}), TaskSpec(0, partitions or {})
+        )
         return TaskContext(task=task, connection=self.duckdb, memory=memory, cancelled=threading.Event())
 
     def produce(self, tables, output=None, **options):

@@ -7,6 +7,8 @@ import pyarrow as pa
 from cutline_common.config.settings import MIB
 
 SMALLEST_RUN = MIB  # A shorter one costs next to nothing in a file.
+LEAST_UNCOPIED = 256 << 10
+MOST_EXCESS = 1 / 64
 
 
 class MemoryBudget:
@@ -28,7 +30,13 @@ class MemoryBudget:
 
 
 def keep(buffer: pa.Buffer) -> pa.Buffer:
-    """A copy, since the buffer may be a slice that holds on to far more than its size."""
+    """The buffer if it is about all of an allocation of Arrow's, or else a copy, which holds on to nothing more."""
+    whole = buffer
+    while whole.parent is not None:
+        whole = whole.parent
+    # What DuckDB exports is not mutable. It has spare room, and DuckDB would touch fresh pages in its place.
+    if whole.is_mutable and LEAST_UNCOPIED <= whole.size <= buffer.size * (1 + MOST_EXCESS):
+        return buffer
     copy = pa.allocate_buffer(buffer.size)
     pa.FixedSizeBufferWriter(copy).write(buffer)
     return copy

@@ -122,16 +122,15 @@ def write_column(append: Append, column: pa.Array, compress: bool) -> StoredColu
     if dtype := offset_type(column.type):
         _, offset_buffer, data_buffer = column.buffers()
         offsets = view(offset_buffer, dtype, 0, rows + 1)
-        data = pa.py_buffer(view(data_buffer, np.uint8, 0, offsets[-1]))
+        offset_buffer = offset_buffer.slice(0, offsets.nbytes)
+        data = (data_buffer or pa.py_buffer(b"")).slice(0, offsets[-1])
         marks = np.searchsorted(offsets, np.arange(0, offsets[-1], MARK_BYTES, dtype=dtype), side="right")
         marks = np.unique(np.concatenate([[0], np.maximum(marks - 1, 0), marks, [rows]]))
         return BytesColumn(
             column.type,
             offsets.dtype,
             _write_validity(append, column),
-            append_integers(append, pa.py_buffer(offsets), offsets.itemsize)
-            if compress
-            else append(pa.py_buffer(offsets)),
+            append_integers(append, offset_buffer, offsets.itemsize) if compress else append(offset_buffer),
             append_bytes(append, data) if compress else append(data),
             marks.astype(np.float64),
             offsets[marks].astype(np.float64),

@@ -340,7 +340,7 @@ def _part(part: ResultPart) -> pb.Part:
     if part.inline is not None:
         message.inline = part.inline
     elif part.task:
-        message.output.CopyFrom(pb.Output(address=part.address, **asdict(part.task)))
+        message.output.CopyFrom(pb.Output(address=part.address, shared_memory=part.shared_memory, **asdict(part.task)))
     return message
 
 

@@ -4,7 +4,7 @@ import asyncio
 import math
 import threading
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 
@@ -159,7 +159,7 @@ async def _batches(
             if stopped.is_set():
                 raise LostInput(f"The output at {part.address} is no longer the result", stage, ())
 
-        batches: Iterator[pa.RecordBatch] = client.checking(check).read_result(part.address, part.task)
+        batches = client.checking(check).sharing(part.shared_memory).read_result(part.address, part.task)
         while True:
             arriving = asyncio.get_running_loop().run_in_executor(_readers, next, batches, None)
             try:

@@ -32,6 +32,7 @@ class Execution:
         self.rejects: dict[tuple[int, int], bytes] = {}
         self.error: QueryError | None = None
         self._plan = request.plan
+        self._shared_memory = request.settings.shared_memory
         self._driver = driver
         self._notify = notify
         self._stats = JobStats(key, request.settings)
@@ -63,7 +64,7 @@ class Execution:
             return None
         if not (output := result.tasks[index].output):
             return None
-        where = (output.inline, output.executor.address, output.id)
+        where = (output.inline, output.executor.address, output.id, self._shared_memory)
         return ResultPart(index, len(result.tasks), self.result_version, output.rows, output.bytes_out, *where)
 
     def unreadable(self, part: ResultPart, error: QueryError) -> None:
