@@ -13,13 +13,12 @@ import duckdb
 import pyarrow as pa
 
 from cutline_common.errors import ErrorKind, QueryError
+from cutline_common.plan.arrow_schemas import arrow_schema
 from cutline_common.plan.functions import PythonFunction
-from cutline_common.plan.records import Column, empty_relation
+from cutline_common.plan.records import Column
 from cutline_common.plan.reports import OperatorProfile
 from cutline_common.plan.tasks import Task
 from cutline_common.storage.scope import Storage
-
-_ARROW_FIELDS: dict[tuple[str, str], pa.Field] = {}  # By DuckDB's type and the time zone.
 
 
 class PythonCaller(Protocol):
@@ -63,10 +62,4 @@ class TaskContext:
             self.phases[name] += time.perf_counter() - sum(self.phases.values()) - started
 
     def arrow_schema(self, columns: tuple[Column, ...]) -> pa.Schema:
-        """What DuckDB exports these columns as. Only a field's metadata tells a VARIANT from its bytes."""
-        zone = self.task.context.settings.timezone
-        for column in columns:
-            if (column.type, zone) not in _ARROW_FIELDS:
-                exported = self.connection.sql(empty_relation((column,))).to_arrow_table()
-                _ARROW_FIELDS[column.type, zone] = exported.schema.field(0)
-        return pa.schema(_ARROW_FIELDS[column.type, zone].with_name(column.name) for column in columns)
+        return arrow_schema(columns, self.connection, self.task.context.settings.timezone)

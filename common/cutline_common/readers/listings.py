@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -80,6 +80,17 @@ def _overlap(first: str, second: str) -> bool:
 
 _commits: deque[tuple[str, float]] = deque(maxlen=1024)  # This process's latest, each with when it ended.
 _current: ContextVar[Listings | None] = ContextVar("listings", default=None)
+_watcher: ContextVar[Callable[[Request, list[str]], None] | None] = ContextVar("listing_watcher", default=None)
+
+
+@contextmanager
+def watched(watcher: Callable[[Request, list[str]], None]) -> Iterator[None]:
+    """Meanwhile it is told of each answer that this thread is about to be given."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
 
 
 @contextmanager
@@ -98,4 +109,7 @@ def find(path: str, format: Format | None, storage: Storage) -> list[str]:
 
 def answer(request: Request, storage: Storage) -> list[str]:
     listings = _current.get()
-    return listings.find(request, storage) if listings else request.listed(storage)
+    found = listings.find(request, storage) if listings else request.listed(storage)
+    if watcher := _watcher.get():
+        watcher(request, found)
+    return found

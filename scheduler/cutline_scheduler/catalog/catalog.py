@@ -38,6 +38,8 @@ log = structlog.get_logger()
 class Catalog:
     """Its collections are replaced rather than changed, since other threads read them without the lock."""
 
+    version: object  # A new one after each change to them.
+
     def __init__(
         self,
         storage: Storage,
@@ -76,6 +78,11 @@ class Catalog:
         if self.temporary:
             self.temporary.open()
         self._find_tables()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if name in ("entries", "tables", "schemas"):
+            self.version = object()
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         return self._duckdb.cursor()

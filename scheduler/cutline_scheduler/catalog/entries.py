@@ -77,14 +77,14 @@ class Mentions:
         self.text = fold(text)
 
     @cached_property
-    def _words(self) -> frozenset[str]:
+    def words(self) -> frozenset[str]:
         """A piece at a time, so that a long text does not keep the interpreter from other threads."""
         pieces = (self.text[start : start + _PIECE + _LONGEST_WORD] for start in range(0, len(self.text), _PIECE))
         return frozenset(word for piece in pieces for word in _WORD.findall(piece) if not word.isdecimal())
 
     def __contains__(self, folded: str) -> bool:
         if len(folded) < _LONGEST_WORD and folded.isidentifier() and folded.isascii():
-            return folded in self._words
+            return folded in self.words
         return any(folded.replace(quote, quote * 2) in self.text for quote in "\"'")
 
 

@@ -3,14 +3,12 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
 
 from cutline_common.sql.quoting import fold
 from cutline_scheduler.catalog.entries import MACROS, Entry, Kind, Mentions, mentions_of
 from cutline_scheduler.catalog.names import FullName
 
 _COMPUTES_NAMES = re.compile(r'query(_table)?"?\s*[(/-]')
-_of_statement = lru_cache(maxsize=2)(Mentions)  # A statement is looked at several times while it is planned.
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class Reach:
 
 
 def reach(statements: Iterable[str], entries: Iterable[Entry], tables: Iterable[FullName]) -> Reach:
-    texts, found = [_of_statement("\n".join(statements))], []
+    texts, found = [Mentions("\n".join(statements))], []
     left = [entry for entry in entries if entry.kind in (Kind.TYPE, Kind.VIEW, *MACROS)]
     any_table = False
     for text in texts:  # It grows.

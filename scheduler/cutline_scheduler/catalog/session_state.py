@@ -2,7 +2,7 @@
 
 import secrets
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
@@ -71,6 +71,7 @@ class SessionState:
         self.tables: dict[str, pa.Table] = {}  # Registered, by name.
         self.uploads: dict[FullName, Upload] = {}  # Registered too, but in files. DuckDB knows each by a view.
         self._closed = False
+        self._last_reach: tuple[object, Reach] | None = None
         self.functions: dict[str, PythonFunction] = {}  # By folded name.
         # Never closed, only dropped: closing it would close the cursors that its running jobs still plan with.
         self.cursor = catalog.cursor()
@@ -215,8 +216,14 @@ class SessionState:
     # The state as statements
 
     def reach(self, sql: str) -> Reach:
-        entries: Mapping[Key, Entry] = {**self.catalog.entries, **self.entries}
-        return reach([sql, *self.assignments.values()], entries.values(), self.catalog.tables.values())
+        asked = (
+            [sql, *self.assignments.values()],
+            [*self.catalog.entries.values(), *self.entries.values()],
+            list(self.catalog.tables.values()),
+        )
+        if not (last := self._last_reach) or last[0] != asked:  # Planning asks several times.
+            last = self._last_reach = asked, reach(*asked)
+        return last[1]
 
     def tables_named(self, sql: str) -> list[FullName]:
         """The shared and temporary tables that `sql` may read."""

@@ -3,14 +3,16 @@
 import sys
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from cutline_common.config.settings import Settings
+from cutline_common.plan.arrow_schemas import arrow_schema
 from cutline_common.plan.functions import PythonFunction
-from cutline_common.plan.records import Column, empty_relation
+from cutline_common.plan.records import Column
 from cutline_common.plan.scans import WholeTable
 from cutline_common.plan.stages import Plain
 from cutline_common.sql.types import SqlType
@@ -31,7 +33,7 @@ from cutline_scheduler.planner.emit import explain
 from cutline_scheduler.planner.emit.labels import Labels
 from cutline_scheduler.planner.emit.stages import Setup, StageBuilder
 from cutline_scheduler.planner.logical.names import Names
-from cutline_scheduler.planner.logical.nodes import Graph, Join, is_deterministic, rename
+from cutline_scheduler.planner.logical.nodes import Graph, Join, Scan, is_deterministic, rename
 from cutline_scheduler.planner.physical.exchange_types import moves_variant
 from cutline_scheduler.planner.rewrite.limits import push_limits
 from cutline_scheduler.planner.rewrite.partitions import read_partitions_from_logs
@@ -135,7 +137,7 @@ def _schema(connection: duckdb.DuckDBPyConnection, graph: Graph, names: Names, s
     types = names.types(graph.result)
     delivered = [type_.exchanged for type_ in types] if settings.exact_types else types
     columns = tuple(Column(f"c{index}", type_.sql) for index, type_ in enumerate(delivered))
-    exported = connection.sql(empty_relation(columns)).to_arrow_table().schema
+    exported = arrow_schema(columns, connection, settings.timezone)
     fields = []
     for title, field, type_ in zip(graph.titles, exported, types, strict=True):
         metadata = field.metadata or {}  # It names an extension type, such as VARIANT.
@@ -168,8 +170,34 @@ class Query:
         self._setup = setup
         self._settings = settings
         self._running: tuple[Distributor, Pending[None]] | None = None
+        # All the stages, if no size was awaited. Only the latest capacity's, and shared by the copies from `again`.
+        self._settled: dict[Capacity, Step] | None = None
+
+    @property
+    def runs_whole(self) -> bool:
+        return bool(self._setup.statements)
+
+    def again(self, connection: duckdb.DuckDBPyConnection) -> "Query":
+        """The same query for another job. This one must not have been advanced."""
+        other = Query(self.schema, self.graph, self._labels.fork(connection.cursor()), self._setup, self._settings)
+        scans = (node for node in self.graph.reached() if isinstance(node, Scan))
+        # The files that a log lists are looked for as the stages are made.
+        if self._settled is None and not any(scan.table.snapshot.knows_bounds for scan in scans):
+            self._settled = {}
+        other._settled = self._settled
+        return other
 
     def advance(self, measures: Mapping[int, StageStats], capacity: Capacity) -> Step:
+        if self._running or self._settled is None or self.ending is not deliver:
+            return self._step(measures, capacity)
+        if settled := self._settled.get(capacity):
+            return settled
+        if not (step := self._step(measures, capacity)).awaits:
+            self._settled.clear()
+            self._settled[capacity] = step
+        return step
+
+    def _step(self, measures: Mapping[int, StageStats], capacity: Capacity) -> Step:
         self._running = self._running or self._start(capacity)
         distributor, planning = self._running
         known = len(distributor.builder.stages)
@@ -193,7 +221,7 @@ class Query:
         text, tree = explain.StageText(builder, planned.stage.id, self._labels), builder.trees[planned.stage.id]
         return replace(
             planned,
-            outline=text.outline,
+            outline=cache(text.outline),
             title=text.title(),
             describe_column=text.column,
             destination=text.destination,

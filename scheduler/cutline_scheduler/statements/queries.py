@@ -26,7 +26,7 @@ from cutline_scheduler.sources.lake import binding, readers
 from cutline_scheduler.sources.lake.binding import At, Reads
 from cutline_scheduler.sources.lake.table import Version
 from cutline_scheduler.sources.registry import open_table
-from cutline_scheduler.statements import pivots
+from cutline_scheduler.statements import pivots, plan_cache
 from cutline_scheduler.statements.checks import check_query
 from cutline_scheduler.statements.python_windows import checked_calls
 from cutline_scheduler.statements.statement import Answer, Rows, Statement, Work
@@ -72,11 +72,11 @@ def admit(statement: Statement) -> tuple[str, dict[str, Any] | None]:
     return locate(cursor, statement.sql, statement.session.catalog.storage, once=True), values
 
 
-def plan(statement: Statement) -> Query:
+def plan(statement: Statement, *, reusable: bool = False) -> Query:
     """Check and plan a query whose pivots have their values, over one version of each table."""
     with listings.remembered() as listed:
         for attempt in range(_PLANNING_ATTEMPTS):
-            query = _plan_abridged(statement) or _plan(statement)
+            query = _plan_abridged(statement, reusable) or _plan(statement, reusable)
             if not listed.torn:
                 return query
             time.sleep(0.002 * attempt**2)
@@ -84,20 +84,25 @@ def plan(statement: Statement) -> Query:
     raise QueryError("Its tables kept changing while the statement was planned. Run it again", ErrorKind.TRANSIENT)
 
 
-def _plan(statement: Statement) -> Query:
-    session = statement.session
+def _plan(statement: Statement, reusable: bool) -> Query:
     sql, values = admit(statement)
-    with reading(session) as reads, reads.planning():
-        setup = partial(session.setup, sql)
-        storage, functions = session.catalog.storage, tuple(session.functions.values())
-        named = partial(_table_names, statement, reads)
-        context = Context(session.settings, storage, setup, statement.sql, reads.whole_tables, functions, named)
-        with stand_ins.refusals() as refused, checked_calls(session, sql):
-            query = plan_query(session.cursor, sql, values, context)
-        if refused and session.reach(sql).mentions("try"):  # DuckDB may have folded a refusal to NULL.
-            reason = "it has TRY, and calls a Python function on constants"
-            return plan_query(session.cursor, sql, values, replace(context, whole_reason=reason))
-        return query
+    with reading(statement.session) as reads, reads.planning():
+        bind = partial(_bind, statement, sql, values, reads)
+        return plan_cache.planned(statement, sql, reads, bind) if reusable else bind()
+
+
+def _bind(statement: Statement, sql: str, values: dict[str, Any] | None, reads: Reads) -> Query:
+    session = statement.session
+    setup = partial(session.setup, sql)
+    storage, functions = session.catalog.storage, tuple(session.functions.values())
+    named = partial(_table_names, statement, reads)
+    context = Context(session.settings, storage, setup, statement.sql, reads.whole_tables, functions, named)
+    with stand_ins.refusals() as refused, checked_calls(session, sql):
+        query = plan_query(session.cursor, sql, values, context)
+    if refused and session.reach(sql).mentions("try"):  # DuckDB may have folded a refusal to NULL.
+        reason = "it has TRY, and calls a Python function on constants"
+        return plan_query(session.cursor, sql, values, replace(context, whole_reason=reason))
+    return query
 
 
 def _table_names(statement: Statement, reads: Reads) -> dict[str, str]:
@@ -111,12 +116,12 @@ def _table_names(statement: Statement, reads: Reads) -> dict[str, str]:
     return names
 
 
-def _plan_abridged(statement: Statement) -> Query | None:
+def _plan_abridged(statement: Statement, reusable: bool) -> Query | None:
     """None if DuckDB must be given all the files of the large folders and globs."""
     with abridging.abridged(statement.session.catalog.storage) as abridgement:
         while True:
             try:
-                query = _plan(statement)
+                query = _plan(statement, reusable)
             except (duckdb.BinderException, duckdb.DataError, duckdb.InvalidInputException):
                 if abridgement.given:  # The other files may have what is missing, or another fault.
                     return None
@@ -134,7 +139,7 @@ def resolve_pivots(statement: Statement) -> Statement:
 
 def select(statement: Statement) -> Work:
     statement = resolve_pivots(statement)
-    query = plan(statement)
+    query = plan(statement, reusable=True)
     return Work(statement.sql, query, query.schema)
 
 

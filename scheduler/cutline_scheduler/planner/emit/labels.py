@@ -8,6 +8,8 @@ from functools import cached_property
 from itertools import islice, permutations
 from pathlib import PurePosixPath
 
+import duckdb
+
 from cutline_common.sql.expressions import ColumnRef, Expr
 from cutline_common.sql.quoting import fold
 from cutline_common.sql.tokens import tokens
@@ -27,6 +29,9 @@ class Labels:
         self._graph = graph
         self._statement = statement
         self._tables = tables
+
+    def fork(self, connection: duckdb.DuckDBPyConnection) -> "Labels":
+        return Labels(self._graph, self.names.fork(connection), self._statement, self._tables)
 
     def table(self, scan: Scan) -> str:
         path = self._path(scan)

@@ -1,9 +1,13 @@
 """The columns of one query. Each has a name of its own, and a type that DuckDB is asked for only when needed."""
 
+import threading
 from collections.abc import Iterable, Mapping
+from copy import copy
+from hashlib import sha256
 from typing import Any
 
 import duckdb
+from cachetools import LRUCache
 
 from cutline_common.plan.functions import PythonFunction
 from cutline_common.sql.expressions import NULL, Cast, Collate, ColumnRef, Expr, Literal, ref
@@ -11,6 +15,10 @@ from cutline_common.sql.types import VARCHAR, SqlType
 from cutline_scheduler.planner.logical.in_lists import probed_lists
 
 BINARY = "C"  # The collation that is none.
+
+# Expressions that differ only in their columns have one type, in any query. Their macros have been expanded.
+_types_of_shapes: LRUCache[bytes, SqlType] = LRUCache(4096)
+_lock = threading.Lock()
 
 
 class Names:
@@ -23,7 +31,13 @@ class Names:
         self._collations: dict[str, str] = {}
         self._labels: dict[str, str | Expr] = {}
         self.steps: dict[str, str] = {}  # Of each column that is a step towards an aggregate, which step.
-        self._shapes: dict[Expr, SqlType] = {}
+
+    def fork(self, connection: duckdb.DuckDBPyConnection) -> "Names":
+        """The same columns. Those that either gets from now on are its own."""
+        other = copy(self)
+        vars(other).update({name: value.copy() for name, value in vars(self).items() if isinstance(value, dict)})
+        other.connection = connection
+        return other
 
     def typed(self, type_: SqlType, label: str | None = None) -> str:
         """A new column of a known type."""
@@ -67,11 +81,15 @@ class Names:
             return self.type(expr.name)
         if isinstance(expr, Cast) and not expr.type.is_nested:  # A result's nested NULL type may become INTEGER.
             return expr.type
-        # Many expressions of a query differ only in their columns, and binding is most of planning's time.
         shape = expr.substitute({name: Literal(self.type(name).sql) for name in expr.columns})
-        if shape not in self._shapes:
-            self._shapes[shape] = SqlType.of(self.bind(expr).types[0])
-        return self._shapes[shape]
+        key = sha256(shape.sql.encode()).digest()
+        with _lock:
+            type_ = _types_of_shapes.get(key)
+        if type_ is None:
+            type_ = SqlType.of(self.bind(expr).types[0])
+            with _lock:
+                _types_of_shapes[key] = type_
+        return type_
 
     def bind(self, expr: Expr) -> duckdb.DuckDBPyRelation:
         """The expression over one row of NULLs."""

@@ -104,6 +104,12 @@ class Reads:
         """Those of the query being planned, for a task that runs it whole."""
         return tuple(read.whole(call) for call, read in (self._planned or {}).items())
 
+    def planned_versions(self) -> dict[LakeCall, Version]:
+        return {call: read.version for call, read in (self._planned or {}).items()}
+
+    def version(self, call: LakeCall) -> Version:
+        return self._read(call).version
+
     def adopt(self, version: Version) -> None:
         if self._latest.get(version.identity) is not version:
             self.holds.append(readers.hold(version))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
 from typing import Any, NamedTuple
 
 import duckdb
@@ -28,6 +27,7 @@ from cutline_common.sql.expressions import (
 from cutline_common.sql.quoting import identifier
 from cutline_common.sql.types import SqlType
 from cutline_scheduler.planner.bind.export import Export, Tree, Unsupported
+from cutline_scheduler.planner.bind.functions import built_in_functions
 from cutline_scheduler.planner.bind.lift.stable import Moment, NeedsMoment, is_stable
 from cutline_scheduler.planner.logical.names import BINARY, Names
 
@@ -150,7 +150,7 @@ class ExpressionLifter:
         operands = self._each([argument["expression"] for argument in arguments], place)
         if python := self._python.get(name):
             return Function(operands, name, is_volatile=python.side_effects, is_python=True)
-        function = Function(operands, name, keywords if any(keywords) else (), name in _functions().volatile)
+        function = Function(operands, name, keywords if any(keywords) else (), name in built_in_functions().volatile)
         if not is_stable(function):
             return function
         if not self._moment:
@@ -213,7 +213,7 @@ def casts_of_strings(tree: Any) -> Iterator[tuple[str, SqlType]]:
 
 
 def is_aggregate(tree: Tree) -> bool:
-    return tree["class"] == "FUNCTION" and tree["function_name"] in _functions().aggregate
+    return tree["class"] == "FUNCTION" and tree["function_name"] in built_in_functions().aggregate
 
 
 def _parameter(name: str) -> str:
@@ -252,17 +252,3 @@ def _type_sql(tree: Tree) -> str:
         return f"{parts[0]}[{''.join(parts[1:])}]"
     named = zip((child.get("alias") for child in children), parts, strict=True)
     return f"{name}({', '.join(f'{identifier(alias)} {part}' if alias else part for alias, part in named)})"
-
-
-class _Functions(NamedTuple):
-    aggregate: frozenset[str]
-    volatile: frozenset[str]
-
-
-@cache
-def _functions() -> _Functions:
-    with duckdb.connect(config={"threads": 1}) as connection:
-        rows = connection.execute("SELECT function_name, function_type, stability FROM duckdb_functions()").fetchall()
-    volatile = frozenset(name for name, _, stability in rows if stability == "VOLATILE")
-    # DuckDB calls error() volatile only so that it is never folded.
-    return _Functions(frozenset(name for name, kind, _ in rows if kind == "aggregate"), volatile - {"error"})

@@ -11,13 +11,8 @@ import duckdb
 
 from cutline_common.sql.expressions import NULL, Cast, Expr, Function, Literal, call, string, template
 from cutline_common.sql.types import SqlType
+from cutline_scheduler.planner.bind.functions import STABLE
 
-_STABLE = {
-    *("now", "get_current_timestamp", "transaction_timestamp", "current_date", "today", "get_current_time"),
-    *("current_localtime", "current_localtimestamp", "txid_current", "current_setting", "current_database"),
-    *("current_schema", "current_schemas", "current_connection_id", "current_query_id", "current_transaction_id"),
-    "current_query",
-}
 # DuckDB counts a TIMESTAMP's age from midnight in UTC, and a TIMESTAMPTZ's from the local one.
 _MIDNIGHTS = ("date_trunc('day', timezone('UTC', now()))", "date_trunc('day', now())")
 
@@ -27,7 +22,7 @@ class NeedsMoment(Exception):
 
 
 def is_stable(function: Function) -> bool:
-    return function.name in _STABLE or (function.name == "age" and len(function.operands) == 1)
+    return function.name in STABLE or (function.name == "age" and len(function.operands) == 1)
 
 
 @dataclass(frozen=True)
