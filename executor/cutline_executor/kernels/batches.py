@@ -48,15 +48,26 @@ def concat(batches: Sequence[pa.RecordBatch], schema: pa.Schema) -> pa.RecordBat
         return nulls(schema, 0)
     if len(batches) == 1:
         return batches[0]
-    if sum(batch.get_total_buffer_size() for batch in batches) > OFFSET_LIMIT:
-        schema = pa.schema(
-            field.with_type(widen(field.type))
-            if sum(batch.column(i).nbytes for batch in batches) > OFFSET_LIMIT
-            else field
-            for i, field in enumerate(batches[0].schema)
-        )
-        batches = [batch.cast(schema) for batch in batches]
-    return pa.concat_batches(batches)
+    return pa.concat_batches(_joinable(batches))
+
+
+def with_keys_joined(batches: Sequence[pa.RecordBatch], keys: Sequence[str]) -> tuple[pa.Table, list[pa.Array]]:
+    """Some rows to gather from, and their keys to sort by. Only the keys are copied."""
+    table = pa.Table.from_batches(_joinable(batches))
+    joined = {key: table[key].combine_chunks() if len(batches) > 1 else batches[0][key] for key in set(keys)}
+    for key, column in joined.items():
+        table = table.set_column(table.schema.get_field_index(key), table.field(key), column)
+    return table, [joined[key] for key in keys]
+
+
+def _joinable(batches: Sequence[pa.RecordBatch]) -> Sequence[pa.RecordBatch]:
+    if sum(batch.get_total_buffer_size() for batch in batches) <= OFFSET_LIMIT:
+        return batches
+    schema = pa.schema(
+        field.with_type(widen(field.type)) if sum(batch.column(i).nbytes for batch in batches) > OFFSET_LIMIT else field
+        for i, field in enumerate(batches[0].schema)
+    )
+    return [batch.cast(schema) for batch in batches]
 
 
 def widen(type_: pa.DataType) -> pa.DataType:

@@ -4,13 +4,14 @@ import numpy as np
 import pyarrow as pa
 
 from cutline_common.jit import kernel
-from cutline_common.keys.arrays import allocate, view, wrap
+from cutline_common.keys.arrays import allocate, view
 from cutline_executor.kernels.words import copy_bytes
 
 SHORT = 32  # A string this short is copied with the bytes that follow it, which the next string then overwrites.
 
 
-def gather_strings(column: pa.Array, dtype: type[np.signedinteger], order: np.ndarray) -> pa.Array:
+def gather_strings(column: pa.Array, dtype: type[np.signedinteger], order: np.ndarray) -> list[pa.Buffer]:
+    """Their offsets and their bytes."""
     _, source, source_data = column.buffers()
     offsets, starts = allocate(len(order) + 1, dtype), allocate(len(order), dtype)
     size = _lay_out(offsets, starts, view(source, dtype, column.offset, len(column) + 1), order)
@@ -18,8 +19,7 @@ def gather_strings(column: pa.Array, dtype: type[np.signedinteger], order: np.nd
         raise OverflowError(f"{size} bytes are too many for one column of type {column.type}")
     data = allocate(size + SHORT, np.uint8)
     _copy(offsets, data, starts, view(source_data, np.uint8))
-    validity = column.is_valid().take(wrap(order)).buffers()[1] if column.null_count else None
-    return pa.Array.from_buffers(column.type, len(order), [validity, pa.py_buffer(offsets), pa.py_buffer(data)])
+    return [pa.py_buffer(offsets), pa.py_buffer(data)]
 
 
 @kernel()

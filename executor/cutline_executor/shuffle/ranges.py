@@ -19,11 +19,11 @@ from cutline_common.plan.stages import Shuffle, slice_bytes
 from cutline_common.plan.tasks import RangePartition
 from cutline_common.rpc.shuffle import Between, Pivot, RunSlice
 from cutline_executor.context import TaskContext
-from cutline_executor.kernels.batches import concat
+from cutline_executor.kernels.batches import concat, with_keys_joined
 from cutline_executor.kernels.gather import gather
 from cutline_executor.shuffle.reader import Producers
 
-COPIES_OF_A_RANGE = 3  # Concatenated, in order, and the sort's scratch.
+COPIES_OF_A_RANGE = 3  # As fetched, in order, and the sort's scratch.
 SORT_BYTES_A_ROW = 8
 CHUNK_BYTES = 48 * MIB  # Larger chunks miss the cache more, so they are only for very many runs.
 EDGE_ROWS = 1024  # So few rows are cheaper to read than to divide again.
@@ -174,24 +174,27 @@ class RangeReader:
     ) -> pa.RecordBatch:
         if len(slices) <= 1:
             return self._load(slices, names)[start:stop]
-        batch = self._load(slices, self._with_keys(names))
+        self._count(slices)
+        batches = self._batches(slices, self._with_keys(names))
         with self._context.phase("merge"):
+            rows, keys = with_keys_joined(batches, self._key_names)
             edges = np.cumsum([0, *(run_slice.rows for run_slice in slices)])
-            ends = np.column_stack([edges[:-1], edges[1:] - 1]).ravel()
-            order = sort_order(take([batch[name] for name in self._key_names], ends), self.ordering)
-            if (order[::2] + 1 != order[1::2]).any() or (order[::2] % 2).any():
-                return gather(batch.select(names), self._order(batch)[start:stop])
+            order = sort_order(take(keys, np.column_stack([edges[:-1], edges[1:] - 1]).ravel()), self.ordering)
+            if not names or (order[::2] + 1 != order[1::2]).any() or (order[::2] % 2).any():
+                return gather(rows.select(names), sort_order(keys, self.ordering)[start:stop])
             # No two slices overlap, as when the input was sorted.
-            batch, turns = batch.select(names), order[::2] // 2
-            if names and (turns[1:] < turns[:-1]).any():
-                batch = concat([batch[edges[turn] : edges[turn + 1]] for turn in turns], batch.schema)
-            return batch[start:stop]
+            rows = rows.select(names)
+            parts = [part for turn in order[::2] // 2 for part in rows[edges[turn] : edges[turn + 1]].to_batches()]
+            return concat(parts, rows.schema)[start:stop]
 
     def _order(self, batch: pa.RecordBatch) -> np.ndarray:
         return sort_order([batch[name] for name in self._key_names], self.ordering)
 
     def _load(self, slices: list[RunSlice], names: tuple[str, ...], ordered: bool = True) -> pa.RecordBatch:
-        """Fetch rows, and count them."""
+        self._count(slices)
+        return self._fetch(slices, names, ordered)
+
+    def _count(self, slices: list[RunSlice]) -> None:
         if self._own is None:
             self._locate(self.lower, self.upper, ())
         own = {(run_slice.task, run_slice.run): run_slice for run_slice in self._own or ()}
@@ -200,11 +203,13 @@ class RangeReader:
             inside = max(0, min(run_slice.stop, mine.stop) - max(run_slice.start, mine.start)) if mine else 0
             self._context.rows_in += run_slice.rows
             self._context.rows_borrowed += run_slice.rows - inside
-        return self._fetch(slices, names, ordered)
+
+    def _batches(self, slices: list[RunSlice], names: tuple[str, ...], ordered: bool = True) -> list[pa.RecordBatch]:
+        fetch = self._producers.fetch if ordered else self._producers.fetch_unordered
+        return [batch for page in fetch(slices, names) for batch in page]
 
     def _fetch(self, slices: list[RunSlice], names: tuple[str, ...], ordered: bool = True) -> pa.RecordBatch:
-        fetch = self._producers.fetch if ordered else self._producers.fetch_unordered
-        batches = [batch for page in fetch(slices, names or self._with_keys(())) for batch in page]
+        batches = self._batches(slices, names or self._with_keys(()), ordered)
         with self._context.phase("merge"):
             batch = concat(batches, batches[0].schema if batches else self._schema_of(names))
         return batch if names else batch.select([])

@@ -4,6 +4,7 @@ The kernels are imported where they are used, so that a query with no exchange n
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -15,15 +16,16 @@ from cutline_common.plan.ordering import SortField
 from cutline_common.plan.reports import INLINE_BYTES, INLINE_TASKS, Run, Written
 from cutline_common.plan.stages import Hashed, Plain, Ranged
 from cutline_executor.context import TaskContext
-from cutline_executor.kernels.batches import concat, conform, regroup
+from cutline_executor.kernels.batches import concat, conform, regroup, with_keys_joined
 from cutline_executor.kernels.gather import gather
 from cutline_executor.shuffle.store import Store
 
 PLAIN_RUN_BYTES = 4 * MIB
+LARGEST_PLAIN_RUN = 128 * MIB
 LEAST_COLUMN_BYTES = 32 << 10  # Each column of each run has an entry in the index, which stays in memory.
 # Shorter runs sort within the cache, but each range has to search and read every run.
 SORTED_RUN_BYTES = 24 * MIB
-# While a run is made it is held as it came, concatenated and in order, beside the sort's scratch.
+# While a run is made it is held as it came and in order, beside its joined keys and the sort's scratch.
 COPIES_OF_A_RUN = 4
 SCRATCH_BYTES_A_ROW = 8  # Without this a run of booleans would have far too many rows.
 
@@ -46,17 +48,31 @@ def write_groups(groups: Groups, schema: pa.Schema, context: TaskContext, store:
 
 
 def _groups(batches: Iterable[pa.RecordBatch], schema: pa.Schema, context: TaskContext) -> Groups:
+    most = max(1, context.memory // COPIES_OF_A_RUN)
     match output := context.task.context.stage.output:
         case Plain():
-            run_bytes, scratch = max(PLAIN_RUN_BYTES, len(schema) * LEAST_COLUMN_BYTES), 0
+            groups = _plain_groups(batches, max(PLAIN_RUN_BYTES, len(schema) * LEAST_COLUMN_BYTES), most)
         case Ranged():
-            run_bytes, scratch = max(SORTED_RUN_BYTES, output.run_bytes), SCRATCH_BYTES_A_ROW
+            groups = regroup(batches, min(max(SORTED_RUN_BYTES, output.run_bytes), most), SCRATCH_BYTES_A_ROW)
         case Hashed():
-            run_bytes, scratch = max(context.task.context.settings.scatter_bytes, output.run_bytes), SCRATCH_BYTES_A_ROW
-    for group in regroup(batches, max(1, min(run_bytes, context.memory // COPIES_OF_A_RUN)), scratch):
+            run_bytes = max(context.task.context.settings.scatter_bytes, output.run_bytes)
+            groups = regroup(batches, min(run_bytes, most), SCRATCH_BYTES_A_ROW)
+    for group in groups:
         group[:] = [conform(batch, schema) for batch in group]
         yield group
         group.clear()  # Or they would stay in memory while the next run gathers.
+
+
+def _plain_groups(batches: Iterable[pa.RecordBatch], run_bytes: int, most: int) -> Groups:
+    def is_run(batch: pa.RecordBatch) -> bool:
+        """Whether it can stay whole, and so uncopied. Readers divide a run by its rows, which must be about even."""
+        if not run_bytes // 2 <= (size := batch.nbytes) <= min(most, LARGEST_PLAIN_RUN):
+            return False
+        step = max(1, len(batch) * run_bytes // size)
+        return all(batch.slice(start, step).nbytes <= 1.5 * run_bytes for start in range(0, len(batch), step))
+
+    for whole, stretch in groupby(batches, is_run):
+        yield from ([batch] for batch in stretch) if whole else regroup(stretch, min(run_bytes, most))
 
 
 def _write_plain(output: Plain, groups: Groups, schema: pa.Schema, context: TaskContext, store: Store) -> Written:
@@ -79,22 +95,16 @@ def _inline(runs: list[pa.RecordBatch], schema: pa.Schema) -> bytes | None:
 
 
 def _write_ranged(output: Ranged, groups: Groups, schema: pa.Schema, context: TaskContext, store: Store) -> Written:
-    from cutline_common.keys import sort_order
     from cutline_common.sketch import wire
     from cutline_common.sketch.kll import Sketch
-    from cutline_executor.kernels.top_n import keep_top
 
     sketch = Sketch([schema.field(key).type for key in output.keys], output.ordering)
     runs, merges = [], context.task.context.stage.merges
     with store.writing(context.task.id, schema, output.keys, output.ordering, one_run=merges) as writer:
         for group in groups:
             with context.phase("sort"):
-                run = concat(group, schema)
+                run = concat(group, schema) if merges else _sorted(group, output)
                 group.clear()
-                if not merges:
-                    keys = [run[key] for key in output.keys]
-                    order = sort_order(keys, output.ordering)
-                    run = gather(run, keep_top(keys, order, output.top) if output.top else order)
             with context.phase("sketch"):
                 keys = [run[key] for key in output.keys]
                 sketch.add_sorted(keys)
@@ -105,6 +115,15 @@ def _write_ranged(output: Ranged, groups: Groups, schema: pa.Schema, context: Ta
         return Written(
             writer.rows, writer.size, _joined(runs) if merges else tuple(runs), wire.encode(sketch), output.ordering
         )
+
+
+def _sorted(batches: list[pa.RecordBatch], output: Ranged) -> pa.RecordBatch:
+    from cutline_common.keys import sort_order
+    from cutline_executor.kernels.top_n import keep_top
+
+    rows, keys = with_keys_joined(batches, output.keys)
+    order = sort_order(keys, output.ordering)
+    return gather(rows, keep_top(keys, order, output.top) if output.top else order)
 
 
 def _describe_run(keys: list[pa.Array], output: Ranged) -> Run:

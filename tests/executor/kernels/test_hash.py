@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from cutline_executor.kernels.batches import with_keys_joined
 from cutline_executor.kernels.gather import gather
 from cutline_executor.kernels.hash import Hasher
 from cutline_executor.kernels.scatter import scatter
@@ -206,3 +207,7 @@ def test_gather_equals_take_for_every_type():
         gathered = gather(batch, order)
         gathered.validate(full=True)
         assert gathered == batch.take(order)
+        for parts in ([batch], [batch[:1001], batch[1001:1001], batch[1001:]]):
+            rows, keys = with_keys_joined(parts, ["full", "int64", "full"])
+            assert keys == [batch["full"], batch["int64"], batch["full"]]
+            assert gather(rows, order) == gathered

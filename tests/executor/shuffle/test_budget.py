@@ -15,7 +15,8 @@ from tests.executor.shuffle.exchange import JOB, Exchange
 
 
 def numbers(mebibytes):
-    return pa.table({"i": np.arange(int(mebibytes * MIB) // 8, dtype=np.float64)})  # Floats are stored as they are.
+    table = pa.table({"i": np.arange(int(mebibytes * MIB) // 8, dtype=np.float64)})  # Floats are stored as they are.
+    return pa.Table.from_batches(table.to_batches(MIB // 8))
 
 
 @pytest.mark.parametrize(

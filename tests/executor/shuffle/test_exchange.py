@@ -191,6 +191,14 @@ def test_a_large_result_comes_in_bounded_batches_however_uneven_its_rows(exchang
     assert max(batch.nbytes for batch in fetched) <= 4 * MIB
 
 
+def test_a_large_batch_of_even_rows_is_one_run_among_small_ones(exchange):
+    table = pa.table({"i": np.arange(1_500_000)})
+    exchange.produce([pa.concat_tables([table[:5], table[5:10], table[10:-5], table[-5:]])])
+    runs = exchange.stores[0].locate(Locate(JOB, 0, ((0, 0),), None, None))
+    assert [run.rows for run in runs] == [10, len(table) - 15, 5]
+    assert exchange.read(ReadMode.WHOLE) == table
+
+
 def test_a_dictionary_result_survives(exchange):
     chunks = [pa.array(words).dictionary_encode() for words in (["a", None, "b"] * 50_000, ["c", "a"] * 50_000)]
     table = pa.table({"word": pa.chunked_array(chunks)})

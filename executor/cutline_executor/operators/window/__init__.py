@@ -5,24 +5,29 @@ borrowed from beyond the cut, or a carry, which is a small state that sums up al
 """
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
+from cutline_common.config.settings import MIB
 from cutline_common.plan.records import Column
 from cutline_common.plan.stages import Input, Shuffle
 from cutline_common.plan.windows import Rank, WindowFunction, Windows, WindowSummary, arguments, is_wide
 from cutline_executor.context import TaskContext
-from cutline_executor.kernels.batches import conform
+from cutline_executor.kernels.batches import concat, conform, regroup
 from cutline_executor.operators.inputs import OperatorInputs
 from cutline_executor.operators.window.carries import Carries
 from cutline_executor.operators.window.frames import Carry, Evaluator
 from cutline_executor.operators.window.functions import kernel
 from cutline_executor.operators.window.input import Block, WindowInput
 from cutline_executor.operators.window.offsets import measured
-from cutline_executor.operators.window.scratch import Scratch
+from cutline_executor.operators.window.scratch import Scratch, blocks
 from cutline_executor.operators.window.summary import Summariser
 from cutline_executor.shuffle.ranges import RangeReader
+
+OUTPUT_BYTES = 128 * MIB  # Far below what 32-bit offsets address.
+ANSWERS_IN_MEMORY = 16
 
 
 def shared_carries(spec: Windows | WindowSummary, inputs: OperatorInputs, name: str) -> Carries:
@@ -99,10 +104,33 @@ def evaluate(
 
         evaluators = {call.name: (evaluator(call), is_wide(call)) for call in calls}
     shift = wide_input.own.start - window_input.own.start
-    for block, rows in window_input.blocks():
+    answered = pa.schema(map(schema.field, evaluators))
+
+    def answer(rows: slice) -> pa.RecordBatch:
         with context.phase("window"):
-            wide_block = Block(wide_input, slice(block.rows.start + shift, block.rows.stop + shift))
-            answers = {name: answer(wide_block if wide else block) for name, (answer, wide) in evaluators.items()}
-            arrays = [answers[name] if name in answers else rows[name] for name in schema.names]
+            block = Block(window_input, rows)
+            wide_block = Block(wide_input, slice(rows.start + shift, rows.stop + shift))
+            arrays = [compute(wide_block if wide else block) for compute, wide in evaluators.values()]
+            return conform(pa.RecordBatch.from_arrays(arrays, answered.names), answered)
+
+    start = window_input.own.start
+    for batch in chain.from_iterable(regroup(own, OUTPUT_BYTES)):
+        if evaluators:
+            yield from _beside(batch, map(answer, blocks(start, start + len(batch))), schema, context)
+        else:
+            yield conform(batch.select(schema.names), schema)
+        start += len(batch)
+
+
+def _beside(
+    rows: pa.RecordBatch, answers: Iterator[pa.RecordBatch], schema: pa.Schema, context: TaskContext
+) -> Iterator[pa.RecordBatch]:
+    """The blocks' answers are joined, so that the other columns leave whole. A store would copy slices of them."""
+    for group in regroup(answers, max(1, min(OUTPUT_BYTES, context.memory // ANSWERS_IN_MEMORY))):
+        with context.phase("window"):
+            joined = concat(group, group[0].schema)
+            group.clear()
+            own, rows = rows[: len(joined)], rows[len(joined) :]
+            arrays = [(joined if name in joined.schema.names else own)[name] for name in schema.names]
             batch = conform(pa.RecordBatch.from_arrays(arrays, schema.names), schema)
         yield batch

@@ -1,6 +1,6 @@
 """A window's input is a range with its halos: neighbouring rows of the total order, of which a task emits its own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,7 +15,7 @@ from cutline_common.plan.windows import Distance, Edge, Frame, Steps
 from cutline_executor.kernels.frames import Groups, enclosing
 from cutline_executor.operators.window.boundaries import Boundary, Reach
 from cutline_executor.operators.window.distances import OrderKey
-from cutline_executor.operators.window.scratch import Scratch, blocks
+from cutline_executor.operators.window.scratch import Scratch
 from cutline_executor.operators.window.sections import Sections
 from cutline_executor.shuffle.ranges import RangeReader
 
@@ -59,7 +59,7 @@ class WindowInput:
             later = self._edges(self.upper, frames, sections, own, tail, sum(map(len, [*earlier, *own])))
         else:
             earlier, later = self._halo(self.lower, frames), self._halo(self.upper, frames)
-        self._own, self._batches = own, [*earlier, *own, *later]
+        self._batches = [*earlier, *own, *later]
         self._arrays: dict[str, pa.Array] = {}
         start = sum(map(len, earlier))
         self.own = slice(start, start + sum(map(len, own)))
@@ -138,14 +138,6 @@ class WindowInput:
         before = self.lower.reach(frame).rows if self.lower and rows.start == self.own.start else 0
         after = self.upper.reach(frame).rows if self.upper and rows.stop == self.own.stop else 0
         return slice(rows.start - before, rows.stop + after)
-
-    def blocks(self) -> Iterator[tuple["Block", pa.RecordBatch]]:
-        """The own rows, with all their columns."""
-        start = self.own.start
-        for batch in self._own:
-            for rows in blocks(0, len(batch)):
-                yield Block(self, slice(start + rows.start, start + rows.stop)), batch[rows]
-            start += len(batch)
 
     @cached_property
     def partitions(self) -> np.ndarray:
