@@ -72,7 +72,10 @@ def _plain_groups(batches: Iterable[pa.RecordBatch], run_bytes: int, most: int) 
         return all(batch.slice(start, step).nbytes <= 1.5 * run_bytes for start in range(0, len(batch), step))
 
     for whole, stretch in groupby(batches, is_run):
-        yield from ([batch] for batch in stretch) if whole else regroup(stretch, min(run_bytes, most))
+        if whole:
+            yield from ([batch] for batch in stretch)
+        else:
+            yield from regroup(stretch, min(run_bytes, most))
 
 
 def _write_plain(output: Plain, groups: Groups, schema: pa.Schema, context: TaskContext, store: Store) -> Written:
