@@ -20,6 +20,7 @@ INFINITY = {2: 0x7C00, 4: 0x7F80_0000, 8: 0x7FF0_0000_0000_0000}
 _DEEPEST_CHUNK = 64
 _SAMPLE_ROWS = 2048
 _PACKED_BITS = 40  # About what fits beside a row number.
+_RANKING_WORDS = 64  # Ranking a distinct string takes about as long as sorting a row by so many words.
 _SIGN = np.int64(-(2**63))
 
 
@@ -97,8 +98,9 @@ def _string_words(column: pa.Array, valid: np.ndarray | None, descending: bool) 
 
     longest = int(lengths.max())
     leading = [partial(chunks, depth) for depth in range(0, min(longest, _DEEPEST_CHUNK), 8)]
-    last = partial(_pick, lengths) if longest <= _DEEPEST_CHUNK else partial(_ranks, column)
-    for read in [partial(_ranks, column)] if _wide_and_repeated(column, leading) else [*leading, last]:
+    last = [partial(_pick, lengths)] if lengths.min() < longest else []
+    last = [partial(_ranks, column)] if longest > _DEEPEST_CHUNK else last
+    for read in [partial(_ranks, column)] if _wide_and_repeated(column, leading) else [*leading, *last]:
         yield Word(read, descending)
 
 
@@ -110,9 +112,11 @@ def _wide_and_repeated(column: pa.Array, leading: Sequence[Callable[[np.ndarray]
     chunks = (read(sample) for read in leading)
     if sum((int(chunk.max()) - int(chunk.min())).bit_length() for chunk in chunks) <= _PACKED_BITS:
         return False
-    repeats = _SAMPLE_ROWS - len(take([column], sample)[0].unique())
-    # A sample of s among d distinct values has about s^2 / 2d repeats. Ranking pays while d < rows / 8.
-    return repeats * len(column) > 4 * _SAMPLE_ROWS**2
+    counts = values_of(take([column], sample)[0].value_counts().field("counts"))
+    # Chao's estimate, from the values seen once and twice. A few hot values cannot hide a long tail from it.
+    once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
+    distinct = len(counts) + once * (once - 1) / (2 * (twice + 1))
+    return bool(distinct * _RANKING_WORDS < len(column) * (len(leading) - 1))
 
 
 def _ranks(column: pa.Array, rows: np.ndarray | None) -> np.ndarray:

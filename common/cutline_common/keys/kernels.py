@@ -185,9 +185,12 @@ def mend(order: np.ndarray, groups: np.ndarray, word: np.ndarray) -> np.ndarray:
         start, size = groups[group, 0], groups[group, 1] - groups[group, 0]
         values, rows = word[done : done + size], order[start : start + size]
         done += size
-        if size <= _INSERTION_ROWS:
+        ordered = 1
+        while ordered < size and values[ordered - 1] <= values[ordered]:
+            ordered += 1
+        if ordered < size <= _INSERTION_ROWS:
             _insertion_sort(values, rows, 0, size)
-        else:
+        elif ordered < size:
             _radix_sort(values, rows, spare, ends)
         first = 0
         for place in range(1, size + 1):

@@ -134,6 +134,14 @@ def test_wide_strings_are_ranked_only_if_they_repeat(distinct, words):
     np.testing.assert_array_equal(sort_order([column], ASCENDING), arrow_order([column]))
 
 
+def test_hot_strings_with_a_long_tail_are_not_ranked():
+    numbers = np.random.default_rng(7).integers(10**9, size=40_000)
+    numbers[::3] %= 5
+    column = pa.array([f"{number * 7**40:020x}"[-20:] for number in numbers.tolist()])
+    assert len(list(codec.words([column], ASCENDING, compiled=True))) == 3  # Their lengths are equal, and need none.
+    np.testing.assert_array_equal(sort_order([column], ASCENDING), arrow_order([column]))
+
+
 def test_presorted_rows_and_sorted_runs():
     values = np.sort(np.random.default_rng(6).normal(size=(8, 1000)).round(2))
     for column in (pa.array(values.ravel()), pa.array(np.sort(values, axis=None))):
