@@ -13,7 +13,10 @@ KERNEL_SUITES = ("kernels", "key_rows", "sketches")
 
 
 def suites() -> list[str]:
-    return sorted(path.stem for path in Path(__file__).parent.glob("*.py") if "\ndef run(bench" in path.read_text())
+    folder = Path(__file__).parent
+    sources = {path.stem: path for path in folder.glob("*.py")}
+    sources |= {path.parent.name: path for path in folder.glob("*/__init__.py")}
+    return sorted(name for name, path in sources.items() if "\ndef run(bench" in path.read_text())
 
 
 def main() -> None:

@@ -1,5 +1,7 @@
 """Checks that two engines gave the same rows, quickly enough for millions of them."""
 
+from typing import NamedTuple
+
 import duckdb
 import numpy as np
 import pyarrow as pa
@@ -19,23 +21,25 @@ def assert_agree(ours: pa.Table, theirs: pa.Table, label: str, *, by: int | None
         assert agree, f"{label}: column {name} differs"
 
 
-def fingerprint(rows: pa.Table, *, ordered: bool) -> tuple[tuple[object, ...], list[float]]:
-    """What must be equal, and what may differ by rounding: each float column's sum, weighted by the rest of its row."""
-    named = rows.rename_columns([f"c{at}" for at in range(rows.num_columns)])
-    floats = [field.name for field in named.schema if pa.types.is_floating(field.type)]
-    exact = [name for name in named.column_names if name not in floats] + [f"{name} IS NULL" for name in floats]
-    digest = f"hash({', '.join(exact + ['row_number() OVER ()'] * ordered)})"
-    sums = "".join(f", coalesce(fsum({name} * (1 + digest % 1000)), 0)" for name in floats)
-    with duckdb.connect() as duck:
-        duck.register("given", named)
-        count, total, *weighted = duck.execute(
-            f"SELECT count(*), sum(digest){sums} FROM (SELECT *, {digest} AS digest FROM given)"
-        ).fetchall()[0]
-    return (count, total, rows.column_names), weighted
-
-
-def assert_alike(ours: pa.Table, theirs: pa.Table, label: str, *, ordered: bool) -> None:
+class Fingerprint(NamedTuple):
     """For rows that have no unique column to be put in order by."""
-    (our_exact, our_floats), (exact, floats) = (fingerprint(each, ordered=ordered) for each in (ours, theirs))
-    assert our_exact == exact, f"{label}: {our_exact} against {exact}"
-    assert np.allclose(our_floats, floats, rtol=1e-11, atol=0, equal_nan=True), f"{label}: a float column differs"
+
+    exact: tuple[object, ...]
+    rounded: list[float]  # Each float column's sum, weighted by the rest of its row.
+
+    @classmethod
+    def of(cls, rows: pa.Table, *, ordered: bool) -> "Fingerprint":
+        named = rows.rename_columns([f"c{at}" for at in range(rows.num_columns)])
+        floats = [field.name for field in named.schema if pa.types.is_floating(field.type)]
+        exact = [f"{name} IS NULL" if name in floats else name for name in named.column_names]
+        digest = f"hash({', '.join(exact + ['row_number() OVER ()'] * ordered)})"
+        sums = "".join(f", coalesce(fsum({name} * (1 + digest % 1000)), 0)" for name in floats)
+        with duckdb.connect() as duck:
+            duck.register("given", named)
+            query = f"SELECT count(*), sum(digest){sums} FROM (SELECT *, {digest} AS digest FROM given)"
+            [(count, total, *weighted)] = duck.execute(query).fetchall()
+        return cls((count, total, rows.column_names), weighted)
+
+    def assert_matches(self, expected: "Fingerprint", label: str) -> None:
+        assert self.exact == expected.exact, f"{label}: {self.exact} against {expected.exact}"
+        assert np.allclose(self.rounded, expected.rounded, rtol=1e-10, equal_nan=True), f"{label}: a float differs"

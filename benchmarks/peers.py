@@ -37,7 +37,7 @@ def duckdb_engine(tables: Tables) -> Iterator[Engine]:
         # Like Cutline, it keeps footers between queries, and no data.
         connection.execute("SET parquet_metadata_cache = true; SET enable_external_file_cache = false")
         add_views(connection.execute, tables)
-        yield lambda sql: connection.sql(sql).to_arrow_table()
+        yield lambda sql: None if (rows := connection.sql(sql)) is None else rows.to_arrow_table()
 
 
 def datafusion_engine(tables: Tables) -> Engine:

@@ -9,7 +9,7 @@ from tests.oracle import assert_same
 
 TITLES = {"tpch": "TPC-H", "tpcds": "TPC-DS"}
 SCALES = {"tpch": 10, "tpcds": 1}
-TARGETS = {"TPC-H": 1.5, "TPC-DS": 2}
+TARGETS = {"TPC-H": 1.1, "TPC-DS": 1.4}
 
 Seconds = dict[str, dict[str, float]]  # By query, then by engine.
 

@@ -21,7 +21,7 @@ SELECT ts::DATE AS day, country, kind, count(*), sum(amount), avg(latency) FROM 
 SELECT user_id, count(*), sum(amount), min(ts), max(ts) FROM events GROUP BY user_id;
 
 -- totals by visit
-SELECT visit_id, count(*), max(ts) - min(ts) AS length, sum(amount) FROM events GROUP BY visit_id;
+SELECT visit_id, count(*), date_diff('second', min(ts), max(ts)) AS seconds, sum(amount) FROM events GROUP BY visit_id;
 
 -- top pages
 SELECT url, count(*) AS hits FROM events GROUP BY url
