@@ -107,6 +107,7 @@ def run(bench: Bench) -> list[Section]:
         to_arrow: dict[str, timing.Contender] = {
             "DuckDB": stack.enter_context(duckdb_engine(tables)),
             "Python": lambda sql: db.sql(sql).arrow(),
+            "Python, once more": lambda sql: db.sql(sql).arrow(),
             "DB-API": lambda sql: cursor.execute(sql).to_arrow_table(),
             "Flight SQL": lambda sql: driver.execute(sql).fetch_arrow_table(),
             "Python, from Delta": connect(db, stack, "USE delta"),

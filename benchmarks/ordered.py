@@ -7,9 +7,10 @@ from importlib.util import find_spec
 from benchmarks import h2o
 from benchmarks.answers import assert_agree
 from benchmarks.harness import Bench, Section, at_least, at_most
-from benchmarks.peers import cutline_engine, datafusion_engine, duckdb_engine
+from benchmarks.peers import cutline_engines, datafusion_engine, duckdb_engine
 
 ENGINES = ("Cutline", "DuckDB", "Polars", "DataFusion")
+BY_SOCKET = "Without shared memory"
 RANGE_SUM = "window 8"  # DuckDB takes minutes over it, so DataFusion checks that answer.
 COMPARED = [f"window {number}" for number in range(1, 13) if number != 8]
 WARM_UP = ("window 6", "window 7", "sort by a string and a double")
@@ -22,10 +23,10 @@ def measure(bench: Bench) -> Seconds:
     polars = h2o.polars_queries(tables) if find_spec("polars") else {}
     fusion = datafusion_engine(tables) if find_spec("datafusion") else None
     seconds = {}
-    with cutline_engine(tables) as ours, duckdb_engine(tables) as duck:
+    with cutline_engines(tables) as (ours, by_socket), duckdb_engine(tables) as duck:
 
         def contenders(name: str) -> dict:
-            runs = {"Cutline": ours} | ({} if name == RANGE_SUM else {"DuckDB": duck})
+            runs = {"Cutline": ours, BY_SOCKET: by_socket} | ({} if name == RANGE_SUM else {"DuckDB": duck})
             runs = {engine: partial(run, h2o.QUERIES[name]) for engine, run in runs.items()}
             return runs | ({"Polars": lambda: polars[name].collect().to_arrow()} if name in polars else {})
 
@@ -40,10 +41,11 @@ def measure(bench: Bench) -> Seconds:
             expected = answers.get("DuckDB", answers.get("DataFusion"))
             if expected is None:
                 continue
-            if name.startswith("window"):
-                assert_agree(answers["Cutline"], expected, name, by=2)
-            else:
-                assert_agree(answers["Cutline"].select([3]), expected.select([3]), name)
+            for answer in answers["Cutline"], answers[BY_SOCKET]:
+                if name.startswith("window"):
+                    assert_agree(answer, expected, name, by=2)
+                else:
+                    assert_agree(answer.select([3]), expected.select([3]), name)
     return seconds
 
 
@@ -51,8 +53,8 @@ def engines(seconds: Seconds) -> list[str]:
     return [engine for engine in ENGINES if any(engine in each for each in seconds.values())]
 
 
-def ratio(seconds: dict[str, float]) -> float:
-    return seconds["Cutline"] / seconds["DuckDB"]
+def ratio(seconds: dict[str, float], ours: str = "Cutline") -> float:
+    return seconds[ours] / seconds["DuckDB"]
 
 
 def times(seconds: Seconds) -> Section:
@@ -77,16 +79,31 @@ def times(seconds: Seconds) -> Section:
     return Section("Windows and sorts", method, ("Query", *ran, "SQL"), rows)
 
 
+def mean_ratio(seconds: Seconds, *peers: str, ours: str = "Cutline") -> float:
+    """Over the compared windows, to the faster of these engines for each."""
+    times = (seconds[name] for name in COMPARED)
+    return statistics.geometric_mean(each[ours] / min(each[peer] for peer in peers if peer in each) for each in times)
+
+
+def targets(seconds: Seconds) -> Section:
+    def figures(ours: str) -> dict[str, str]:
+        of_duck, of_best = mean_ratio(seconds, "DuckDB", ours=ours), mean_ratio(seconds, "DuckDB", "Polars", ours=ours)
+        found = {
+            "Windows 1 to 12 without 8, geometric mean, of DuckDB's time": f"{of_duck:.2f}x",
+            "The same, of the faster of DuckDB and Polars for each": at_most(of_best, 0.95),
+        }
+        for name in (name for name in seconds if "sort" in name):
+            found[f"{name.capitalize()}, of DuckDB's time"] = at_most(ratio(seconds[name], ours), 0.8)
+        if fusion := seconds[RANGE_SUM].get("DataFusion"):
+            found["Window 8, faster than DataFusion"] = at_least(fusion / seconds[RANGE_SUM][ours], 15)
+        return found
+
+    shared, sockets = figures("Cutline"), figures(BY_SOCKET)
+    rows = [(work, shared[work], sockets[work]) for work in shared]
+    method = "From the times of the h2o windows and the sorts. Between hosts there is no shared memory."
+    return Section("Windows and sorts: ratios", method, ("Work", "Cutline", BY_SOCKET), rows)
+
+
 def run(bench: Bench) -> list[Section]:
     seconds = measure(bench)
-    fastest = sum(seconds[n]["Cutline"] <= min(seconds[n]["DuckDB"], seconds[n].get("Polars", 1e9)) for n in COMPARED)
-    mean = statistics.geometric_mean(ratio(seconds[name]) for name in COMPARED)
-    targets = [
-        ("Windows 1 to 12 without 8, geometric mean, of DuckDB's time", at_most(mean, 0.8)),
-        ("Of those, at least as fast as both DuckDB and Polars", f"{fastest} of {len(COMPARED)} (the aim is all)"),
-        *((f"{n.capitalize()}, of DuckDB's time", at_most(ratio(seconds[n]), 1)) for n in seconds if "sort" in n),
-    ]
-    if fusion := seconds[RANGE_SUM].get("DataFusion"):
-        targets.append(("Window 8, faster than DataFusion", at_least(fusion / seconds[RANGE_SUM]["Cutline"], 8)))
-    method = "From the times of the h2o windows and the sorts."
-    return [Section("Windows and sorts: targets", method, ("Work", "Result"), targets), times(seconds)]
+    return [targets(seconds), times(seconds)]

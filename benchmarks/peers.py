@@ -32,6 +32,15 @@ def cutline_engine(tables: Tables, executors: int = THREADS) -> Iterator[Engine]
 
 
 @contextmanager
+def cutline_engines(tables: Tables) -> Iterator[tuple[Engine, Engine]]:
+    """One cluster, as it is by default and with its rows sent through sockets, as between hosts."""
+    with cutline.local(executors=THREADS, slots=1) as db, cutline.connect(db.address, db.token) as other:
+        add_views(db.sql, tables)
+        other.sql("SET shared_memory = false")
+        yield (lambda sql: db.sql(sql).arrow()), (lambda sql: other.sql(sql).arrow())
+
+
+@contextmanager
 def duckdb_engine(tables: Tables) -> Iterator[Engine]:
     with duckdb.connect(config={"threads": THREADS}) as connection:
         # Like Cutline, it keeps footers between queries, and no data.

@@ -6,7 +6,7 @@ import shutil
 
 import pyarrow as pa
 
-from cutline_common.logs.text import printable
+from cutline_common.readable import printable
 
 ROWS = 20
 _CELL_WIDTH = 60

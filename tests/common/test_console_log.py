@@ -8,7 +8,7 @@ from rich.cells import cell_len
 
 from cutline_common.logs import json_line
 from cutline_common.logs.console import render
-from cutline_common.logs.text import count, duration, size
+from cutline_common.readable import count, duration, size
 
 FRAME = {"level": "info", "timestamp": "2026-12-25T16:51:02.197039Z", "job_id": "10c505701214-1"}
 SKETCH = {"bytes": 7788, "k": 800, "count": 100_000, "nulls": 10, "min": 0, "max": [999.123456789, None]}

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from cutline_common.logs.text import cell, clip, count, duration, plural, size, width, wrap
+from cutline_common.readable import cell, clip, count, duration, plural, size, width, wrap
 
 Event = Mapping[str, Any]
 

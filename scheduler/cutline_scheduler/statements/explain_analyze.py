@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from cutline_common.logs.text import duration, plural, size
+from cutline_common.readable import duration, plural, size
 from cutline_scheduler.statements.statement import Answer, Statement, Work
 
 _CUTS_SHOWN = 8

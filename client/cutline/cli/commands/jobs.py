@@ -56,7 +56,7 @@ def jobs(job_id: str | None, format: str | None, limit: int, follow: bool, **whe
 def _print_table(rows: list[dict[str, Any]]) -> None:
     """Failures go below it, since a terminal has no room for their columns."""
     from cutline_common.logs.console import WIDTH
-    from cutline_common.logs.text import clip
+    from cutline_common.readable import clip
 
     print_list(rows, _COLUMNS, "table")
     for row in rows:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from cutline_common.logs.text import printable
+from cutline_common.readable import printable
 from cutline_common.sql.expressions import Cast, Expr, Function, Infix, IsNull, Literal, Template, ref
 from cutline_scheduler.planner.emit.labels import Labels
 from cutline_scheduler.planner.logical.calls import FunctionName, SortKey
