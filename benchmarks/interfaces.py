@@ -18,7 +18,7 @@ from benchmarks import h2o
 from benchmarks.answers import assert_agree
 from benchmarks.everyday import data, queries, timing
 from benchmarks.harness import Bench, Section, at_most
-from benchmarks.peers import add_views, duckdb_engine
+from benchmarks.peers import add_views, connected, duckdb_engine
 from cutline.connection import Connection
 from cutline_common.sql.quoting import literal
 from tests.s3 import S3Server, find_weed
@@ -35,12 +35,6 @@ def store(folder: Path) -> Iterator[S3Server | None]:
     folder.mkdir()
     with S3Server(folder) as server, patch.dict(os.environ, server.environment):
         yield server
-
-
-def connect(db: Connection, stack: ExitStack, setup: str) -> timing.Contender:
-    other = stack.enter_context(cutline.connect(db.address, db.token))
-    other.sql(setup)
-    return lambda sql: other.sql(sql).arrow()
 
 
 def read_back(pattern: Path) -> pa.Table:
@@ -110,15 +104,15 @@ def run(bench: Bench) -> list[Section]:
             "Python, once more": lambda sql: db.sql(sql).arrow(),
             "DB-API": lambda sql: cursor.execute(sql).to_arrow_table(),
             "Flight SQL": lambda sql: driver.execute(sql).fetch_arrow_table(),
-            "Python, from Delta": connect(db, stack, "USE delta"),
+            "Python, from Delta": stack.enter_context(connected(db, "USE delta")),
         }
         if s3:
             s3.put({path.name: path.read_bytes() for path in tables.values()})
             urls = {name: s3.url(path.name) for name, path in tables.items()}
-            to_arrow["Python, from S3"] = connect(db, stack, temporary_views(urls))
+            to_arrow["Python, from S3"] = stack.enter_context(connected(db, temporary_views(urls)))
         from_csv = {
             "DuckDB": stack.enter_context(duckdb_engine(csv)),
-            "Python, from CSV": connect(db, stack, temporary_views(csv)),
+            "Python, from CSV": stack.enter_context(connected(db, temporary_views(csv))),
         }
         groups = {"Parquet to Arrow": to_arrow, "CSV to Arrow": from_csv}
         groups["Parquet to Parquet"] = to_files(db, tables, scratch, stack)

@@ -7,10 +7,9 @@ from importlib.util import find_spec
 from benchmarks import h2o
 from benchmarks.answers import assert_agree
 from benchmarks.harness import Bench, Section, at_least, at_most
-from benchmarks.peers import cutline_engines, datafusion_engine, duckdb_engine
+from benchmarks.peers import BY_SOCKET, cutline_engines, datafusion_engine, duckdb_engine
 
 ENGINES = ("Cutline", "DuckDB", "Polars", "DataFusion")
-BY_SOCKET = "Without shared memory"
 RANGE_SUM = "window 8"  # DuckDB takes minutes over it, so DataFusion checks that answer.
 COMPARED = [f"window {number}" for number in range(1, 13) if number != 8]
 WARM_UP = ("window 6", "window 7", "sort by a string and a double")

@@ -10,10 +10,12 @@ import duckdb
 import pyarrow as pa
 
 import cutline
+from cutline.connection import Connection
 from cutline_common.sql.quoting import literal
 
 THREADS = 2
 SPARK_SECONDS = 20
+BY_SOCKET = "Without shared memory"
 
 Engine = Callable[[str], pa.Table]
 Tables = Mapping[str, Path]
@@ -34,10 +36,17 @@ def cutline_engine(tables: Tables, executors: int = THREADS) -> Iterator[Engine]
 @contextmanager
 def cutline_engines(tables: Tables) -> Iterator[tuple[Engine, Engine]]:
     """One cluster, as it is by default and with its rows sent through sockets, as between hosts."""
-    with cutline.local(executors=THREADS, slots=1) as db, cutline.connect(db.address, db.token) as other:
+    with cutline.local(executors=THREADS, slots=1) as db, connected(db, "SET shared_memory = false") as by_socket:
         add_views(db.sql, tables)
-        other.sql("SET shared_memory = false")
-        yield (lambda sql: db.sql(sql).arrow()), (lambda sql: other.sql(sql).arrow())
+        yield (lambda sql: db.sql(sql).arrow()), by_socket
+
+
+@contextmanager
+def connected(db: Connection, setup: str) -> Iterator[Engine]:
+    """Another connection to the same cluster."""
+    with cutline.connect(db.address, db.token) as other:
+        other.sql(setup)
+        yield lambda sql: other.sql(sql).arrow()
 
 
 @contextmanager

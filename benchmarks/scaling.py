@@ -48,7 +48,7 @@ def measure(bench: Bench, names: tuple[str, ...]) -> Section:
     method = (
         f"One executor on one core against two on two, as medians of {2 * bench.rounds + 1} runs. "
         "The scheduler and the client share the executors' cores. A lone "
-        "executor reads all its runs in place, but two send each other half of theirs over Flight, so two cores have "
+        "executor reads all its runs in place, but two copy half of theirs from each other, so two cores have "
         "more work to do. The ceiling is the speed-up that this work would allow if neither core were ever idle."
     )
     header = ("Query", "One", "Two", "Speed-up", "CPU seconds on two", "Ceiling")

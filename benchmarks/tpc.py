@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import Bench, Section, at_most
-from benchmarks.peers import cutline_engine, duckdb_engine
+from benchmarks.peers import BY_SOCKET, cutline_engines, duckdb_engine
 from tests.oracle import assert_same
 
 TITLES = {"tpch": "TPC-H", "tpcds": "TPC-DS"}
@@ -36,13 +36,18 @@ def measure(bench: Bench) -> dict[str, Seconds]:
     for suite, scale in SCALES.items():
         tables, queries = load(bench, suite, scale)
         seconds = suites[f"{TITLES[suite]} scale {scale}"] = {}
-        with cutline_engine(tables) as ours, duckdb_engine(tables) as duck:
+        with cutline_engines(tables) as (ours, by_socket), duckdb_engine(tables) as duck:
             for name, sql in list(queries.items())[: 3 if bench.quick else None]:
-                contenders = {"ours": partial(ours, sql), "duck": partial(duck, sql)}
+                contenders = {
+                    "ours": partial(ours, sql),
+                    "duck": partial(duck, sql),
+                    BY_SOCKET: partial(by_socket, sql),
+                }
                 if not seconds:  # The first query also warms both engines up.
                     bench.race(contenders, 1, warm=True)
                 seconds[name], answers = bench.race_for_answers(contenders)
-                assert_same(answers["ours"], answers["duck"], label=f"{suite} {name}")
+                for engine in "ours", BY_SOCKET:
+                    assert_same(answers[engine], answers["duck"], label=f"{suite} {name}")
     return suites
 
 
@@ -57,10 +62,11 @@ def times(suites: dict[str, Seconds]) -> Section:
         worst = sorted(seconds, key=lambda name: seconds[name]["duck"] - seconds[name]["ours"])[:3]
         gaps = ", ".join(f"{name} ({seconds[name]['ours']:.2f} against {seconds[name]['duck']:.2f})" for name in worst)
         ratio = at_most(our_total / duck_total, TARGETS[title.split()[0]])
-        rows.append((title, f"{our_total:.1f}", f"{duck_total:.1f}", ratio, gaps))
+        by_socket = f"{total(seconds, BY_SOCKET) / duck_total:.2f}x"
+        rows.append((title, f"{our_total:.1f}", f"{duck_total:.1f}", ratio, by_socket, gaps))
     method = (
         "Total seconds, with two executors of one slot and default settings against DuckDB on two threads. Every "
         "answer is checked against DuckDB's. The queries are the Transaction Processing Performance Council's and the "
         "data is from `tpcgen-cli`. These are not audited TPC results."
     )
-    return Section("TPC-H and TPC-DS", method, ("Suite", "Cutline", "DuckDB", "Ratio", "Widest gaps"), rows)
+    return Section("TPC-H and TPC-DS", method, ("Suite", "Cutline", "DuckDB", "Ratio", BY_SOCKET, "Widest gaps"), rows)

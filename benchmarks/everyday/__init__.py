@@ -6,7 +6,7 @@ from operator import itemgetter
 import cutline
 from benchmarks.everyday import data, queries, timing
 from benchmarks.harness import Bench, Section, at_most
-from benchmarks.peers import add_views, duckdb_engine
+from benchmarks.peers import BY_SOCKET, add_views, connected, duckdb_engine
 
 SETS = {"tuned": "queries.sql"}
 SMALL, LARGE = 100_000, 10_000_000
@@ -18,14 +18,14 @@ Results = dict[tuple[str, int], timing.Seconds]  # By set and rows.
 
 def measure(bench: Bench) -> Results:
     sets, results = {name: queries.read(file) for name, file in SETS.items()}, {}
-    with cutline.local(executors=2, slots=1) as db:
+    with cutline.local(executors=2, slots=1) as db, connected(db, "SET shared_memory = false") as by_socket:
         timing.warm_up(db, bench.data, [query for each in sets.values() for query in each])
         for rows in (SMALL,) if bench.quick else (SMALL, LARGE):
             tables = data.tables(bench.data, rows)
             add_views(db.sql, tables)
             rounds = _SMALL_ROUNDS if rows == SMALL and not bench.quick else bench.rounds
             with duckdb_engine(tables) as duck:
-                contenders = {"DuckDB": duck, "Cutline": lambda sql: db.sql(sql).arrow()}
+                contenders = {"DuckDB": duck, "Cutline": lambda sql: db.sql(sql).arrow(), BY_SOCKET: by_socket}
                 results |= {(name, rows): timing.measure(each, contenders, rounds) for name, each in sets.items()}
     return results
 
@@ -42,6 +42,7 @@ def summary(results: Results) -> Section:
                 f"{size:,}",
                 at_most(timing.mean_ratio(seconds, "Cutline", "DuckDB"), 0.8),
                 f"{timing.mean_ratio(seconds, 'Cutline', 'DuckDB', itemgetter(0)):.2f}x",
+                f"{timing.mean_ratio(seconds, BY_SOCKET, 'DuckDB'):.2f}x",
                 f"{sum(ours for ours, _ in medians.values()) / sum(duck for _, duck in medians.values()):.2f}x",
                 f"{sum(ours > 1.3 * duck + _SLACK for ours, duck in medians.values())} (target 0)",
                 f"{worst}: {ours:.3f} s against {duck:.3f}",
@@ -53,7 +54,7 @@ def summary(results: Results) -> Section:
         f"set, and the second was written afterwards. Times over {SMALL:,} rows are medians of {_SMALL_ROUNDS} runs, "
         "and only a first run has to plan its query. Every answer is checked."
     )
-    header = ("Queries", "Rows", "Geometric mean", "First runs", "Total", "Over 1.3x + 30 ms", "The worst")
+    header = ("Queries", "Rows", "Geometric mean", "First runs", BY_SOCKET, "Total", "Over 1.3x + 30 ms", "The worst")
     return Section("Everyday work", method, header, rows)
 
 
