@@ -125,7 +125,7 @@ def test_outliers_leave_large_groups_to_mend(mended):
     assert mended[0] == 20_000
 
 
-@pytest.mark.parametrize(("distinct", "words"), [(200, 2), (10**9, 5)])
+@pytest.mark.parametrize(("distinct", "words"), [(200, 2), (10**9, 4)])
 def test_wide_strings_are_ranked_only_if_they_repeat(distinct, words):
     random = np.random.default_rng(5)
     numbers = random.integers(distinct, size=40_000).tolist()
