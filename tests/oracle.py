@@ -54,7 +54,7 @@ class Twins:
             result = self.exactly(sql)  # Arrow's own types cannot hold every value of these.
             assert declared_types(result.schema) == list(map(str, expected.types)), sql
             columns = enumerate(zip(expected.columns, expected.types, strict=True), 1)
-            casts = (f"#{at}::{SqlType.of(type_).exchanged} AS {identifier(name)}" for at, (name, type_) in columns)
+            casts = (f"#{at}::{SqlType.of(type_).spelled} AS {identifier(name)}" for at, (name, type_) in columns)
             expected = expected.project(", ".join(casts))
         else:
             result = self.db.sql(sql)

@@ -10,7 +10,7 @@ from cutline_common.plan.ordering import Ordering
 from cutline_common.plan.range_joins import RangeJoinOperator
 from cutline_common.plan.records import Column, Record
 from cutline_common.plan.scans import ScanSpec, Split, WholeTable
-from cutline_common.plan.window_chains import PythonStep, WindowChain
+from cutline_common.plan.window_chains import ComputeStep, PythonStep, WindowChain
 from cutline_common.plan.windows import Top, Windows, WindowSummary
 from cutline_common.plan.writes import Write
 
@@ -132,8 +132,7 @@ class Branch(Record, frozen=True):
 class Stage(Record, frozen=True):
     id: int
     inputs: tuple[Input, ...]
-    # A query, or the columns of the first input to pass on as they are, under the names in `columns`.
-    select: str | tuple[str, ...]
+    select: str | tuple[ComputeStep, ...]  # A query, or the steps that make `columns` of the first input's.
     columns: tuple[Column, ...]
     output: Output
     write: Write | None = None  # Write the rows to files, and output a row about each file.

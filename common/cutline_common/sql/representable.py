@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from cutline_common.sql.expressions import Expr, Literal, string, template
+from cutline_common.sql.expressions import Expr, Template, string, template
 from cutline_common.sql.quoting import literal
 from cutline_common.sql.types import SqlType
 
 _MICROSECONDS = "(hour({0}) * 3600000000 + minute({0}) * 60000000 + microsecond({0}))"  # Beside its months and days.
+_VALUE = "\0"  # Where a condition's text has the value. No SQL holds this character.
 _HAS_OFFSET = "date_part('timezone', {0}) <> 0"
 
 
@@ -21,9 +22,10 @@ class Limits:
         """The same value, or an error if the format would change any part of it."""
         cases: list[Expr] = []
         for limited, (condition, values) in self.beyond.items():
-            if found := type_.holds(limited) and _anywhere(value.sql, type_, limited, condition):
+            if found := type_.holds(limited) and _anywhere(_VALUE, type_, limited, condition):
                 message = f"{self.format} cannot hold {values}, and column {title} has one. {self.advice}"
-                cases += [Literal(found), string(message)]
+                pieces = tuple(found.split(_VALUE))
+                cases += [Template((value,) * (len(pieces) - 1), pieces), string(message)]
         text = f"CASE{' WHEN {} THEN error({})' * (len(cases) // 2)} ELSE {{}} END"
         return template(text, *cases, value) if cases else value
 

@@ -18,7 +18,7 @@ _DECODED_BYTES = {
 }
 _ROUTABLE = _DECODED_BYTES.keys() - {"UHUGEINT", "UUID", "INTERVAL", "TIME WITH TIME ZONE"} | {"VARCHAR", "BLOB"}
 # Arrow drops a time's offset, wraps long intervals, and has no such types as the others.
-_EXCHANGED_AS_TEXT = {"TIME WITH TIME ZONE", "INTERVAL", "BIT", "UHUGEINT", "BIGNUM", "ENUM", "UUID"}
+_BEYOND_ARROW = {"TIME WITH TIME ZONE", "INTERVAL", "BIT", "UHUGEINT", "BIGNUM", "ENUM", "UUID"}
 _NESTED = {"LIST", "ARRAY", "MAP", "STRUCT", "TUPLE", "UNION"}
 
 
@@ -89,12 +89,17 @@ class SqlType:
     @cached_property
     def exchanged(self) -> "SqlType":
         """The type in which it crosses an exchange: one that Arrow holds whole, and that casts back exactly."""
-        return self.mapped(lambda part: VARCHAR if part.kind in _EXCHANGED_AS_TEXT else part)
+        return self.mapped(lambda part: BLOB if part.kind == "UUID" else part).spelled
+
+    @cached_property
+    def spelled(self) -> "SqlType":
+        """With text for each part that Arrow would change, as a result has it under `exact_types`."""
+        return self.mapped(lambda part: VARCHAR if part.kind in _BEYOND_ARROW else part)
 
     @cached_property
     def given_to_python(self) -> "SqlType":
         """As a Python window function gets and returns it: text where Arrow has no type for it."""
-        return self.mapped(lambda part: VARCHAR if part.kind in _EXCHANGED_AS_TEXT - {"INTERVAL"} else part)
+        return self.mapped(lambda part: VARCHAR if part.kind in _BEYOND_ARROW - {"INTERVAL"} else part)
 
     def parts(self) -> Iterator["SqlType"]:
         """Itself, and every type inside it."""

@@ -19,6 +19,7 @@ from cutline_common.rpc.shuffle import RunSlice
 from cutline_executor.context import TaskContext
 from cutline_executor.kernels.gather import gather
 from cutline_executor.operators import window
+from cutline_executor.operators.compute import compute
 from cutline_executor.operators.window.relations import query
 from cutline_executor.operators.window.scratch import Scratch, blocks
 from cutline_executor.shuffle.reader import Producers
@@ -84,16 +85,10 @@ def _apply(step: Step, batches: list[pa.RecordBatch], scratch: Scratch) -> list[
 
 
 def _compute(step: ComputeStep, batches: list[pa.RecordBatch], scratch: Scratch) -> list[pa.RecordBatch]:
-    rows = pa.concat_tables([pa.Table.from_batches([batch]) for batch in batches], promote_options="permissive")
-    columns = {name: rows[old] for name, old in step.copies.items()}
-    if step.computed:
-        select = ", ".join(f"{sql} AS {name}" for name, sql in step.computed.items())
-        answers = query(scratch, f"SELECT {select} FROM window_input", {Column(n, ""): rows[n] for n in step.reads})
-        columns |= {name: answers[name] for name in step.computed}
-    table = pa.table(columns)
-    if step.keep:
-        table = table.drop_columns(step.keep).filter(table[step.keep])
-    return [batch for batch in table.to_batches() if len(batch)]
+    def answer(items: str, rows: pa.Table) -> pa.Table:
+        return query(scratch, f"SELECT {items} FROM window_input", {Column(n, ""): rows[n] for n in step.reads})
+
+    return compute(step, batches, answer)
 
 
 def _sorted(step: SortStep, batches: list[pa.RecordBatch], scratch: Scratch) -> list[pa.RecordBatch]:

@@ -12,19 +12,21 @@ import pyarrow as pa
 from cutline_common.config.settings import MIB
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.plan.reports import TaskProgress, TaskReport, Written
-from cutline_common.plan.stages import Input
+from cutline_common.plan.stages import Input, Ranged
 from cutline_common.plan.tasks import Task
 from cutline_common.rpc.shuffle_client import ShuffleClient
 from cutline_common.storage.schemes import forget_listings
 from cutline_common.storage.scope import Storage
 from cutline_executor.context import TaskContext
 from cutline_executor.failures import query_error
+from cutline_executor.kernels.batches import conform
 from cutline_executor.operators.write import write_files
 from cutline_executor.options import ExecutorOptions
 from cutline_executor.shuffle.merge import segments
 from cutline_executor.shuffle.store import Store
 from cutline_executor.shuffle.writer import write_groups, write_output
 from cutline_executor.task.allocators import Allocators
+from cutline_executor.task.bypass import run_steps
 from cutline_executor.task.database import TaskDatabase
 from cutline_executor.task.fragment import FragmentRunner
 from cutline_executor.task.inputs import read_shuffle
@@ -135,10 +137,8 @@ class Slot:
             return self.workers.fragment(context, read, held)
         if isinstance(stage.select, str):
             return FragmentRunner(context, connection, read, held).open(stage.select)
-        source = stage.inputs[0]
-        places = {column.name: place for place, column in enumerate(source.columns)}
-        positions = [places[name] for name in stage.select]
-        return (batch.select(positions) for batch in read(source)), context.arrow_schema(stage.columns)
+        schema = context.arrow_schema(stage.columns)
+        return run_steps(stage.select, read(stage.inputs[0]), schema.names, context), schema
 
     def _merge(self, context: TaskContext) -> Written:
         schema = context.arrow_schema(context.task.context.stage.columns)
@@ -149,6 +149,10 @@ class Slot:
         if write := context.task.context.stage.write:
             staged = write_files(write, batches, schema, context)
             batches, schema = iter([staged]), staged.schema
+        if isinstance(output := context.task.context.stage.output, Ranged) and output.top:
+            from cutline_executor.shuffle.candidates import candidates  # It loads numba.
+
+            batches = candidates((conform(batch, schema) for batch in batches), output, context)
         return write_output(batches, schema, context, self._store)
 
     def _open(self) -> None:

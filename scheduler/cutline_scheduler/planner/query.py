@@ -135,7 +135,7 @@ def _logical_plan(
 
 def _schema(connection: duckdb.DuckDBPyConnection, graph: Graph, names: Names, settings: Settings) -> pa.Schema:
     types = names.types(graph.result)
-    delivered = [type_.exchanged for type_ in types] if settings.exact_types else types
+    delivered = [type_.spelled for type_ in types] if settings.exact_types else types
     columns = tuple(Column(f"c{index}", type_.sql) for index, type_ in enumerate(delivered))
     exported = arrow_schema(columns, connection, settings.timezone)
     fields = []

@@ -27,7 +27,7 @@ from cutline_common.sql.types import SqlType
 from cutline_common.storage.scope import Storage
 from cutline_scheduler.sources.snapshot import DataFile, TableSnapshot
 
-_ROWS = "SELECT unnest(from_json(?, '[[\"VARCHAR\"]]')) AS cells"
+TEXT_ROWS = "SELECT unnest(from_json(?, '[[\"VARCHAR\"]]')) AS cells"
 _UNORDERED = ("UUID", "INTERVAL", "TIME WITH TIME ZONE")  # Parquet orders these otherwise than SQL does.
 
 
@@ -54,7 +54,7 @@ def by_partition(
             alike.setdefault(values, []).append(index)
     rows, groups = [[str(at), *values] for at, values in enumerate(alike)], list(alike.values())
     typed = ", ".join(f"CAST(cells[{at}] AS {column.type}) AS {column.name}" for at, column in enumerate(columns, 2))
-    query = f"SELECT file FROM (SELECT cells[1]::BIGINT AS file, {typed} FROM ({_ROWS})) WHERE {all_of(conditions)}"
+    query = f"SELECT file FROM (SELECT cells[1]::BIGINT AS file, {typed} FROM ({TEXT_ROWS})) WHERE {all_of(conditions)}"
     kept = _select(query, rows, zone, storage)
     return range(len(files)) if kept is None else sorted([*(index for at in kept for index in groups[at]), *doubtful])
 
@@ -71,7 +71,7 @@ def distinct_partitions(
         f"CAST(CAST(cells[{at}] AS {column.type}) AS {SqlType.parse(column.type).exchanged}) AS {column.name}"
         for at, column in enumerate(columns, 1)
     )
-    return _typed(f"SELECT {typed} FROM ({_ROWS})", rows, zone, storage)
+    return over_texts(f"SELECT {typed} FROM ({TEXT_ROWS})", rows, zone, storage)
 
 
 def by_statistics(
@@ -98,7 +98,9 @@ def by_statistics(
     if not rows:
         return doubtful
     typed = f"CAST(cells[2] AS {column.type}) AS low, CAST(cells[3] AS {column.type}) AS high"
-    query = f"SELECT DISTINCT file FROM (SELECT cells[1]::BIGINT AS file, {typed} FROM ({_ROWS})) WHERE {all_of(tests)}"
+    query = (
+        f"SELECT DISTINCT file FROM (SELECT cells[1]::BIGINT AS file, {typed} FROM ({TEXT_ROWS})) WHERE {all_of(tests)}"
+    )
     kept = _select(query, rows, "UTC", storage)
     return indexes if kept is None else sorted([*kept, *doubtful])
 
@@ -125,11 +127,11 @@ def file_ranges(
     cast = "TRY_CAST(" * len(types) + "cells[{}]" + "".join(f" AS {type_})" for type_ in types)
     query = f"""
         SELECT file, CAST(low AS {types[-1].exchanged}), CAST(high AS {types[-1].exchanged}) FROM (
-            SELECT cells[1]::INTEGER AS file, {cast.format(2)} AS low, {cast.format(3)} AS high FROM ({_ROWS})
+            SELECT cells[1]::INTEGER AS file, {cast.format(2)} AS low, {cast.format(3)} AS high FROM ({TEXT_ROWS})
             WHERE cells[2] IS NULL OR (low IS NOT NULL AND high IS NOT NULL)
         ) QUALIFY max(low) OVER () > min(high) OVER ()
     """
-    known = _typed(query, rows, zone, storage)
+    known = over_texts(query, rows, zone, storage)
     return FileRanges(known, sorted(set(indexes).difference(known.column(0).to_pylist()))) if known else None
 
 
@@ -165,7 +167,7 @@ def _select(query: str, rows: Sequence[Sequence[str | None]], zone: str, storage
     return None
 
 
-def _typed(query: str, rows: Sequence[Sequence[str | None]], zone: str, storage: Storage) -> pa.Table | None:
+def over_texts(query: str, rows: Sequence[Sequence[str | None]], zone: str, storage: Storage) -> pa.Table | None:
     with _cursor(zone, storage) as cursor:
         return cursor.sql(query, params=[msgspec.json.encode(rows).decode()]).to_arrow_table()
     return None

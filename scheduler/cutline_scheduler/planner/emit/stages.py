@@ -35,6 +35,7 @@ from cutline_common.sql.quoting import identifier
 from cutline_common.sql.representable import ARROW
 from cutline_scheduler.planner.emit import branches
 from cutline_scheduler.planner.emit.branches import NamedInput
+from cutline_scheduler.planner.emit.bypass import bypass
 from cutline_scheduler.planner.logical import printer
 from cutline_scheduler.planner.logical.in_lists import LongList, probed_lists
 from cutline_scheduler.planner.logical.names import Names
@@ -81,23 +82,12 @@ class StageBuilder:
         self, node: Node, output: Output, serial_reason: str | None, *, any_order: bool, write: Write | None = None
     ) -> int:
         """Plan a stage, and return its id. A result keeps its types; any other output is cast to its exchange types."""
-        final = output == Plain("result") and not write and not self._settings.exact_types
-        types = dict(zip(node.columns, self.names.types(node.columns), strict=True))
-        columns = self.exchanged(node.columns)
-        casts: dict[str, Expr] = {
-            name: ref(name) if type_ == type_.exchanged else Cast(ref(name), type_.exchanged)
-            for name, type_ in types.items()
-        }
-        if final:
-            columns = tuple(Column(name, type_.sql) for name, type_ in types.items())
-            casts = {name: ARROW.checked(ref(name), types[name], str(at)) for at, name in enumerate(types, 1)}
+        columns, casts = self._leaving(node.columns, final=output == Plain("result") and not write)
         printed = Project(node, casts) if any(expr.sql != name for name, expr in casts.items()) else node
         leaves = _Leaves(self, node)
         named = branches.with_named_inputs(printed, leaves.name)
-        picked = _picked(node)
-        untouched = picked is not None and (not final or columns == self.exchanged(node.columns))
         inputs = (*leaves.inputs, *leaves.beside.values(), *map(_list_input, _lists(node)))
-        select = picked if picked and untouched else branches.query(named)
+        select = bypass(node, columns, casts, self.names) or branches.query(named)
         setup, tables = Setup() if self.stages else self._setup  # A query that runs whole is the first stage.
         stage = Stage(
             len(self.stages), inputs, select, columns, output, write, setup, self._branches(named), tables=tables
@@ -141,6 +131,18 @@ class StageBuilder:
         stage = msgspec.structs.replace(self.stages[id].stage, merges=True)
         self.stages[id] = replace(self.stages[id], stage=stage, tasks=tasks, supersedes=exchange.stage)
         return id
+
+    def _leaving(self, names: tuple[str, ...], *, final: bool) -> tuple[tuple[Column, ...], dict[str, Expr]]:
+        """The columns as they leave a stage, and the expression that makes each so."""
+        columns, casts = [], {}
+        for at, (name, type_) in enumerate(zip(names, self.names.types(names), strict=True), 1):
+            if final and not self._settings.exact_types:
+                sent, casts[name] = type_, ARROW.checked(ref(name), type_, str(at))
+            else:
+                sent = type_.spelled if final else type_.exchanged
+                casts[name] = ref(name) if sent == type_ else Cast(ref(name), sent)
+            columns.append(Column(name, sent.sql))
+        return tuple(columns), casts
 
     def _called(self, *texts: str) -> tuple[PythonFunction, ...]:
         scalar = (each for each in self.names.functions.values() if each.kind is not FunctionKind.WINDOW)
@@ -262,13 +264,3 @@ def _reorders(node: Node) -> bool:
         operator = node.operator
         return isinstance(operator, RangeJoin | WindowChain) or (isinstance(operator, Asof) and operator.keeps_right)
     return isinstance(node, Join | Distinct | Sort | Window)
-
-
-def _picked(node: Node) -> tuple[str, ...] | None:
-    """The shuffled column behind each of the node's, if it only picks and renames them."""
-    if isinstance(node, Read):
-        return node.columns
-    if isinstance(node, Project) and len(node.copies) == len(node.outputs) and (below := _picked(node.input)):
-        behind = dict(zip(node.input.columns, below, strict=True))
-        return tuple(behind[column] for column in node.copies.values())
-    return None

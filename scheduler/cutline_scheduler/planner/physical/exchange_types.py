@@ -1,5 +1,8 @@
 """How a value crosses an exchange as Arrow, and how it becomes a key that can be routed."""
 
+from collections.abc import Mapping
+
+from cutline_common.plan.window_chains import ComputeStep
 from cutline_common.sql.expressions import Cast, Collate, Expr, call, not_null, ref, string, when
 from cutline_common.sql.types import VARCHAR
 from cutline_scheduler.planner.logical.names import Names
@@ -15,6 +18,15 @@ def restored(column: str, names: Names) -> Expr:
     type_, collation = names.type(column), names.collation(column)
     value = ref(column) if type_.survives_arrow else Cast(ref(column), type_)
     return Collate(value, collation) if collation and type_ == VARCHAR else value
+
+
+def compute_step(
+    copies: Mapping[str, str], computed: Mapping[str, Expr], names: Names, keep: str | None
+) -> ComputeStep:
+    """The expressions read columns that have come through an exchange, and must give theirs in the type wanted."""
+    reads = {column: restored(column, names) for expr in computed.values() for column in expr.columns}
+    texts = {name: expr.substitute(reads).sql for name, expr in computed.items()}
+    return ComputeStep(dict(copies), texts, tuple(reads) or tuple(copies.values())[:1], keep)
 
 
 def moves_variant(graph: Graph, names: Names, *, computes_one: bool) -> bool:
@@ -37,7 +49,7 @@ def _may_move(node: Node) -> tuple[str, ...]:
 def range_key(column: str, names: Names) -> Expr:
     """An expression that the key codec orders as DuckDB orders the column."""
     type_, value = names.type(column), ref(column)
-    if type_.is_routable:
+    if type_.is_routable or type_.kind == "UUID":  # A UUID crosses as its bytes, which are in its order.
         return value
     if type_.kind == "ENUM":
         return call("enum_code", value)

@@ -31,7 +31,8 @@ SELECT parquet_file_metadata[1].file_name,
        to_json([coalesce(field.num_children, 0) FOR field IN parquet_schema]),
        to_json([{'leaf': chunk.column_id, 'group': chunk.row_group_id, 'rows': chunk.row_group_num_rows,
                  'stored': chunk.total_compressed_size, 'decoded': chunk.total_uncompressed_size,
-                 'nulls': chunk.stats_null_count, 'least': chunk.stats_min_value, 'greatest': chunk.stats_max_value}
+                 'nulls': chunk.stats_null_count, 'least': chunk.stats_min_value, 'greatest': chunk.stats_max_value,
+                 'loose': chunk.type = 'INT96' OR coalesce(NOT (chunk.min_is_exact AND chunk.max_is_exact), false)}
                 FOR chunk IN coalesce(parquet_metadata, [])])
 FROM parquet_full_metadata(?)
 """
@@ -48,6 +49,7 @@ class Chunk(msgspec.Struct, frozen=True, gc=False):
     nulls: int | None
     least: str | None
     greatest: str | None
+    loose: bool  # Its writer says that those two need not be values, or its type has no agreed order.
 
 
 class RowGroup(NamedTuple):

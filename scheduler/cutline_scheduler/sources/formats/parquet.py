@@ -78,9 +78,9 @@ class ParquetFormat:
     def bounds(self, column: Column, indexes: Sequence[int]) -> list[Bounds | None]:
         """From the footers."""
         footers = map(self._footers(indexes, _SMALL_FILE).get, indexes)
-        return [footer.bounds(column) if footer and self._may_skip(footer) else None for footer in footers]
+        return [footer.bounds(column) if footer and self.may_skip(footer) else None for footer in footers]
 
-    def _may_skip(self, footer: Footer) -> bool:
+    def may_skip(self, footer: Footer) -> bool:
         """Whether leaving the file unread hides no error, and its columns are known by the names in its footer."""
         return not self._schema_stated and (self._by_name or footer.schema == self._sample[0].schema)
 
@@ -130,7 +130,7 @@ class ParquetFormat:
 
     def _row_groups(self, index: int, footer: Footer, row_bytes: float) -> Iterator[Unit]:
         file, start, end = self._files[index], 0, footer.rows
-        if not end and not self._may_skip(footer):
+        if not end and not self.may_skip(footer):
             yield Unit(FilePart(file, index), 0, file.size, opening_work(file))
         for rows, stored in footer.groups:
             if rows:

@@ -15,6 +15,8 @@ from cutline_scheduler.planner.distribute.partials import HOLISTIC, Merge, merge
 from cutline_scheduler.planner.distribute.rules.distinct_aggregate import rewrite_distinct
 from cutline_scheduler.planner.distribute.rules.grouping_sets import rewrite_grouping_sets
 from cutline_scheduler.planner.distribute.rules.holistic import is_plain_mode, rewrite_holistic, spreads
+from cutline_scheduler.planner.distribute.rules.metadata import from_metadata
+from cutline_scheduler.planner.distribute.rules.packed_groups import fits_one_task, packed, with_shared_quantiles
 from cutline_scheduler.planner.distribute.rules.quantile import rewrite_quantiles
 from cutline_scheduler.planner.logical.calls import ORDER_BLIND, Call, WindowCall
 from cutline_scheduler.planner.logical.nodes import Aggregate, Filter, Limit, Node, Project, Scan, Sort, Window
@@ -34,6 +36,9 @@ async def distribute_aggregate(node: Aggregate, distributor: Distributor) -> Fra
         return source.then(node)
     if small := [source] if source.whole and not node.groups else await distributor.small(source):
         return replace(small[0].then(node), rows=source.rows if node.groups else 1)
+    spread = distributor.settings.partitions or distributor.settings.split_bytes
+    if not spread and (known := from_metadata(node, source)):
+        return Fragment(known, 1)
     if node.sets is None and not node.groups and (rewritten := await rewrite_quantiles(node, source, distributor)):
         return await distributor.distribute(rewritten)
     names = distributor.names
@@ -74,9 +79,12 @@ async def distribute_aggregate(node: Aggregate, distributor: Distributor) -> Fra
 
 async def _by_size_of_groups(node: Aggregate, source: Fragment, distributor: Distributor) -> Fragment:
     """A hash exchange is the quickest way for small groups, and shows whether any group is more than a task's share."""
+    may_pack = not distributor.settings.partitions and fits_one_task(node, source, distributor)
+    if may_pack and await reduces(node.groups, source, distributor):
+        return with_shared_quantiles(node, await packed(node, source, distributor), distributor.names)
     exchange = await distributor.hashed(source, node.groups)
     if not (await distributor.measure(exchange)).hot:
-        return exchange.read(ReadMode.HASH).then(node)
+        return with_shared_quantiles(node, exchange.read(ReadMode.HASH), distributor.names)
     rewritten = rewrite_holistic(node, Ready(exchange.read(ReadMode.PART)), distributor.names)
     # Counted, the groups may prove few. A join would otherwise take them for its large side, and copy the other.
     return await distributor.stored(await distributor.distribute(rewritten))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cutline_common.plan.ordering import SortField
 from cutline_common.plan.records import Column
-from cutline_common.plan.window_chains import ComputeStep, PythonStep, SortStep, Step, WindowStep
+from cutline_common.plan.window_chains import PythonStep, SortStep, Step, WindowStep
 from cutline_common.plan.windows import WindowFunction, Windows
 from cutline_common.sql.expressions import Cast, ColumnRef, Expr, all_of, ref, refs
 from cutline_common.sql.types import BLOB, VARCHAR, SqlType
@@ -16,7 +16,7 @@ from cutline_scheduler.planner.distribute.rules.window_joins import covers_parti
 from cutline_scheduler.planner.logical.calls import Call, SortKey
 from cutline_scheduler.planner.logical.names import Computed
 from cutline_scheduler.planner.logical.nodes import Filter, Project, Unary, Window
-from cutline_scheduler.planner.physical.exchange_types import range_key, restored
+from cutline_scheduler.planner.physical.exchange_types import compute_step, range_key
 from cutline_scheduler.planner.physical.properties import Properties
 
 _INTEGER = SqlType.parse("INTEGER")
@@ -45,7 +45,7 @@ class Steps:
 
     def _key(self, column: str) -> str:
         key = self.keys.column(range_key(column, self._names))
-        if self._names.type(key) not in (VARCHAR, BLOB):
+        if self._names.type(key).exchanged not in (VARCHAR, BLOB):
             return key
         self.numbered[number := self._names.typed(_INTEGER, "partition")] = key
         return number
@@ -54,11 +54,8 @@ class Steps:
         outputs = {**refs(self._partition), **outputs}
         copies = {name: expr.name for name, expr in outputs.items() if isinstance(expr, ColumnRef)}
         computed = {name: expr for name, expr in outputs.items() if name not in copies}
-        reads = {column: restored(column, self._names) for expr in computed.values() for column in expr.columns}
-        casts = {
-            name: Cast(expr.substitute(reads), self._names.type(name).exchanged).sql for name, expr in computed.items()
-        }
-        self.steps.append(ComputeStep(copies, casts, tuple(reads) or (self._partition[0],), keep))
+        casts = {name: Cast(expr, self._names.type(name).exchanged) for name, expr in computed.items()}
+        self.steps.append(compute_step(copies, casts, self._names, keep))
 
     def _window(self, node: Window) -> None:
         translator, exchanged = Translator(self._distributor), self._distributor.builder.exchanged
@@ -96,11 +93,14 @@ class Steps:
 
     def _python(self, name: str, call: Call, columns: Sequence[str]) -> None:
         assert call.python
-        arguments = []
+        arguments, texts = [], Computed(self._names)
         for argument in call.arguments:
             type_ = self._names.type_of(argument)
             given = type_.given_to_python
-            arguments.append(Column(argument.sql, "" if given == type_.exchanged else given.sql))
+            column = argument.sql if type_.spelled == type_.exchanged else texts.column(Cast(argument, type_.spelled))
+            arguments.append(Column(column, "" if given == type_.spelled else given.sql))
+        if texts.outputs:
+            self._compute({**refs(columns), **texts.outputs})
         type_ = self._names.type(name)
         made = name if type_.survives_arrow else self._names.typed(type_.given_to_python, call.python.name)
         step = PythonStep(

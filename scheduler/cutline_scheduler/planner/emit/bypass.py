@@ -1,0 +1,55 @@
+"""A stage that only filters and projects one shuffled input gives DuckDB just the columns that it computes with.
+
+The others stay in Arrow. That spares a copy of each string, and the query if nothing is computed.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from cutline_common.plan.records import Column
+from cutline_common.plan.window_chains import ComputeStep
+from cutline_common.sql.expressions import ColumnRef, Expr, all_of, refs
+from cutline_common.sql.types import BOOLEAN
+from cutline_scheduler.planner.logical.in_lists import probed_lists
+from cutline_scheduler.planner.logical.names import Names
+from cutline_scheduler.planner.logical.nodes import Filter, Node, Project
+from cutline_scheduler.planner.physical.exchange_types import compute_step
+from cutline_scheduler.planner.physical.fragment import Read
+
+
+def bypass(node: Node, columns: Sequence[Column], casts: Mapping[str, Expr], names: Names) -> tuple[ComputeStep, ...]:
+    """The steps that make `columns`, each by its cast of the node's. There are none if a query would do as well."""
+    if not (flat := _flattened(node)):
+        return ()
+    outputs, conditions = flat
+    copies, computed = {}, {}
+    for column in columns:
+        value = outputs[column.name]
+        if isinstance(value, ColumnRef) and names.type(value.name).exchanged.sql == column.type:
+            copies[column.name] = value.name
+        else:
+            computed[column.name] = casts[column.name].substitute(outputs)
+    spares_copy = any(names.type(column).decoded_bytes is None for column in copies.values())
+    if (computed or conditions) and not spares_copy:
+        return ()
+    steps = [compute_step(copies, computed, names, None)]
+    if conditions:
+        keep, used = names.typed(BOOLEAN), (*copies.values(), *steps[0].reads)
+        steps.insert(0, compute_step({name: name for name in used}, {keep: all_of(conditions)}, names, keep))
+    return tuple(steps)
+
+
+def _flattened(node: Node) -> tuple[Mapping[str, Expr], tuple[Expr, ...]] | None:
+    """Its columns and its one filter, over the columns of a shuffled input, if no expression builds on another."""
+    if isinstance(node, Read):
+        return refs(node.columns), ()
+    if not isinstance(node, Project | Filter) or not (below := _flattened(node.input)):
+        return None
+    outputs, conditions = below
+    evaluated = [expr for expr in node.expressions if not isinstance(expr, ColumnRef) or isinstance(node, Filter)]
+    if probed_lists(evaluated) or any(expr.volatile or expr.calls_python for expr in evaluated):
+        return None
+    if not all(isinstance(outputs[column], ColumnRef) for expr in evaluated for column in expr.columns):
+        return None
+    if isinstance(node, Project):
+        return {name: expr.substitute(outputs) for name, expr in node.outputs.items()}, conditions
+    return None if conditions else (outputs, tuple(expr.substitute(outputs) for expr in node.conditions))
