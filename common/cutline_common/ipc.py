@@ -1,4 +1,6 @@
-"""Small Arrow tables as bytes, in the IPC stream format."""
+"""Arrow tables as bytes, in the IPC stream format."""
+
+from types import SimpleNamespace
 
 import pyarrow as pa
 
@@ -16,6 +18,14 @@ def to_buffer(rows: pa.Table | pa.RecordBatch) -> pa.Buffer:
     with pa.ipc.new_stream(sink, rows.schema) as writer:
         writer.write(rows)
     return sink.getvalue()
+
+
+def to_pieces(rows: pa.Table | pa.RecordBatch) -> list[bytes | pa.Buffer]:
+    """The stream without a copy: most of the pieces are the rows' own buffers."""
+    pieces: list[bytes | pa.Buffer] = []
+    with pa.ipc.new_stream(SimpleNamespace(write=pieces.append, closed=False), rows.schema) as writer:
+        writer.write(rows)
+    return pieces
 
 
 def to_table(data: bytes) -> pa.Table:

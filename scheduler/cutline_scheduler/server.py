@@ -17,6 +17,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from cutline_common import logs
+from cutline_common.config import malloc
 from cutline_common.config.settings import MIB
 from cutline_common.proto import client_pb2, cluster_pb2
 from cutline_common.rpc.addresses import join_address, split_address
@@ -54,6 +55,7 @@ def serve(options: SchedulerOptions, on_ready: Callable[[str], None] = lambda ad
     state_dir = Path(options.state_dir).absolute() if options.state_dir else None
     # A thread that plans must hand the interpreter back to the event loop quickly.
     sys.setswitchinterval(0.001)
+    malloc.keep_freed(16 * MIB)  # Or each message of a relayed result would be made in fresh pages.
     with closing(StateStore(state_dir)) as state:
         if state_dir:
             make_private(state_dir)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from cutline_common import ipc
 from cutline_common.plan.records import Record
 
 _MOST_SPANS = 1024  # That one system call takes.
@@ -38,22 +39,9 @@ def namespace() -> str:
         return ""
 
 
-class _Pieces:
-    """A file to which Arrow's writer hands the rows' own buffers."""
-
-    closed = False
-
-    def __init__(self) -> None:
-        self.written: list[bytes | pa.Buffer] = []
-        self.write = self.written.append
-
-
 @contextmanager
 def lend(rows: pa.Table, seal: bytes) -> Iterator[Loan]:
-    file = _Pieces()
-    with pa.ipc.new_stream(file, rows.schema, options=pa.ipc.IpcWriteOptions(use_threads=False)) as writer:
-        writer.write(rows)
-    pieces, sealed = list(map(pa.py_buffer, file.written)), ctypes.create_string_buffer(seal)
+    pieces, sealed = list(map(pa.py_buffer, ipc.to_pieces(rows))), ctypes.create_string_buffer(seal)
     spans = [
         (piece.address + start, min(_MOST_BYTES, piece.size - start))
         for piece in pieces

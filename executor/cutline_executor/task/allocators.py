@@ -3,15 +3,12 @@
 There are three, and none lends to another: DuckDB's, Arrow's, and the C library's, which NumPy and gRPC use.
 """
 
-import ctypes
-import platform
-
 import pyarrow as pa
 
+from cutline_common.config import malloc
 from cutline_common.config.resources import AMPLE_SLOT_MEMORY, DEFAULT_SLOT_MEMORY
 from cutline_common.config.settings import MIB
 
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _MOST_KEPT = 64 * MIB
 _KEPT_SHARE = 1 / 8  # Of a slot's memory, for each allocator.
 
@@ -22,12 +19,7 @@ class Allocators:
     def __init__(self, memory: int) -> None:
         self._kept = min(_MOST_KEPT, int(memory * _KEPT_SHARE))
         self._cramped = memory < DEFAULT_SLOT_MEMORY
-        self._libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-        if self._libc:  # The limits are the process's, but they apply to each thread's arena, and slots are equal.
-            self._libc.mallopt(_M_MMAP_THRESHOLD, self._kept // 2)
-            self._libc.mallopt(_M_TRIM_THRESHOLD, self._kept)
-            if memory >= AMPLE_SLOT_MEMORY:  # Or an arena unmaps each heap that empties, with the GIL held.
-                self._libc.mallopt(_M_TOP_PAD, self._kept)
+        malloc.keep_freed(self._kept, pad=memory >= AMPLE_SLOT_MEMORY)  # For the process, but slots are equal.
 
     def duckdb_config(self) -> dict[str, str]:
         names = ("allocator_flush_threshold", "allocator_bulk_deallocation_flush_threshold")
@@ -37,5 +29,4 @@ class Allocators:
         """Between tasks, so that one allocator's leavings do not add to another's peak in the next."""
         if self._cramped:
             pa.default_memory_pool().release_unused()
-            if self._libc:
-                self._libc.malloc_trim(0)
+            malloc.release_freed()

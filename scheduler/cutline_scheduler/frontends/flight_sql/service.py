@@ -263,7 +263,7 @@ async def _reply_count(count: int, call: FlightCall) -> None:
 
 async def _send(batch: pa.RecordBatch, call: FlightCall) -> None:
     for data in wire.batch_data(batch):
-        await call.reply(data)
+        await call.context.write(data)
 
 
 def _describe(run: StatementRun, descriptor: pb.FlightDescriptor, *, done: bool) -> pb.FlightInfo:
@@ -273,7 +273,7 @@ def _describe(run: StatementRun, descriptor: pb.FlightDescriptor, *, done: bool)
 
 
 def _info(descriptor: pb.FlightDescriptor, schema: pa.Schema | None, ticket: bytes | None, rows: int) -> pb.FlightInfo:
-    """One endpoint, since drivers read several at once and would mix their rows."""
+    """One endpoint, since JDBC's driver takes the batches of several as they arrive, and ADBC's opens all at once."""
     return pb.FlightInfo(
         schema=wire.schema_bytes(schema),
         flight_descriptor=descriptor,

@@ -14,6 +14,7 @@ from cutline_common.proto import flight_sql_pb2 as pb
 
 COMMAND = 2
 BATCH_BYTES = 2 * MIB  # A gRPC client accepts messages of 4 MiB unless it is told otherwise.
+_BODY_TAG = pb.FlightData(data_body=b"x").SerializeToString()[:-2]
 
 
 class Unimplemented(QueryError):
@@ -44,15 +45,14 @@ def schema_data(schema: pa.Schema) -> pb.FlightData:
     return pb.FlightData(data_header=bytes(pa.ipc.read_message(schema.serialize()).metadata))
 
 
-def batch_data(batch: pa.RecordBatch) -> Iterator[pb.FlightData]:
-    """The batch in slices that every client accepts, after the dictionaries that they use."""
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        for piece in _slices(batch):
-            writer.write_batch(piece)
-    for message in pa.ipc.MessageReader.open_stream(sink.getvalue()):
-        if message.type != "schema":
-            yield pb.FlightData(data_header=bytes(message.metadata), data_body=bytes(message.body or b""))
+def batch_data(batch: pa.RecordBatch) -> Iterator[bytes]:
+    """Encoded FlightData: the batch in slices that every client accepts, each after the dictionaries that it uses."""
+    for piece in _slices(batch):
+        for message in pa.ipc.MessageReader.open_stream(ipc.to_buffer(piece)):
+            if message.type != "schema":
+                # Protobuf would copy the body three times.
+                header, body = pb.FlightData(data_header=bytes(message.metadata)), message.body or b""
+                yield b"".join([header.SerializeToString(), _BODY_TAG, _varint(len(body)), body])
 
 
 def to_table(messages: Iterable[pb.FlightData]) -> pa.Table | None:
@@ -67,6 +67,10 @@ def stream_pieces(message: pb.FlightData) -> list[bytes]:
         return []
     header += bytes(-len(header) % 8)
     return [struct.pack("<ii", -1, len(header)) + header, message.data_body]
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
 
 
 def _slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
