@@ -3,8 +3,9 @@
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ from cutline.errors import CutlineWarning, Unreachable
 from cutline.result import Result
 from cutline.transport.channel import ResultHandle
 from cutline.transport.delivery import Delivery
+from cutline.transport.read_ahead import ReadAhead
 from cutline_common.errors import CutlineError
 from cutline_common.proto import client_pb2 as pb
 
@@ -67,18 +69,19 @@ class Job:
         """Progress, up to the job's end. Raises the error of a job that fails."""
         for event in self._events():
             if event.HasField("status"):
-                status = event.status
-                stages = tuple(StageProgress(**as_dict(stage)) for stage in status.stages)
-                yield Progress(self.id, status.state, status.seconds, stages)
+                yield self._progress(event.status)
 
     def result(self, on_progress: Callable[[Progress], None] | None = None) -> Result:
         """Wait for the job. Ctrl-C cancels it."""
         if self._result is None:
-            with self._cancelling_on_interrupt():
-                for progress in () if self._ended else self.watch():
-                    if on_progress:
-                        on_progress(progress)
-            self._result = Result(self._delivery, self.id, self._schema, self._parts, self._notices, self._take_claim())
+            with self._cancelling_on_interrupt(), closing(ReadAhead()) as ahead:
+                for event in () if self._ended else self._events():
+                    if event.HasField("part"):
+                        ahead.offer(event.part, partial(self._delivery.read, event.part, self._schema))
+                    elif event.HasField("status") and on_progress:
+                        on_progress(self._progress(event.status))
+            claim = self._take_claim()
+            self._result = Result(self._delivery, self.id, self._schema, self._parts, self._notices, claim, ahead)
             self.warn()
         return self._result
 
@@ -92,7 +95,7 @@ class Job:
 
         def read() -> Iterator[pa.RecordBatch]:
             with self._cancelling_on_interrupt():
-                yield from self._delivery.stream(self.id, itertools.chain(first, parts), self._schema)
+                yield from self._delivery.stream(self.id, itertools.chain(first, parts), self._schema, ReadAhead())
             self.warn()
 
         self._take_claim()
@@ -114,6 +117,10 @@ class Job:
 
     def __repr__(self) -> str:
         return f"<Job {self.id}>"
+
+    def _progress(self, status: pb.JobStatus) -> Progress:
+        stages = tuple(StageProgress(**as_dict(stage)) for stage in status.stages)
+        return Progress(self.id, status.state, status.seconds, stages)
 
     def _take_claim(self) -> ResultHandle | None:
         if self.id and self._owned and not self._claim:

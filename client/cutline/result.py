@@ -10,6 +10,7 @@ import pyarrow as pa
 from cutline import preview
 from cutline.transport.channel import ResultHandle
 from cutline.transport.delivery import Delivery
+from cutline.transport.read_ahead import ReadAhead
 from cutline_common.errors import CutlineError
 from cutline_common.proto import client_pb2 as pb
 
@@ -31,6 +32,7 @@ class Result:
         parts: list[pb.Part],
         notices: list[str],
         claim: ResultHandle | None,
+        ahead: ReadAhead,
     ) -> None:
         self.job_id = job_id  # Empty for a statement without rows.
         self.schema = schema
@@ -40,6 +42,7 @@ class Result:
         self._parts = parts
         self._table: pa.Table | None = None
         self._claim = claim
+        self._ahead = ahead
         self._unfetched: Rows | None = None
         if not any(part.rows and part.HasField("output") for part in parts):
             self.arrow()
@@ -51,7 +54,7 @@ class Result:
 
     def arrow(self) -> pa.Table:
         if self._table is None:
-            self._table = self._delivery.gather(self.job_id, self._parts, self.schema)
+            self._table = self._delivery.gather(self.job_id, self._parts, self.schema, self._ahead)
             self._parts = []
             if self._claim and not self._unfetched:  # A fetch may still be reading from the executors.
                 self._claim.release()
@@ -123,7 +126,7 @@ class Result:
     def _source(self) -> Iterable[pa.RecordBatch]:
         if self._table is not None:
             return self._table.to_batches()
-        return self._delivery.stream(self.job_id, self._parts, self.schema)
+        return self._delivery.stream(self.job_id, self._parts, self.schema, self._ahead)
 
     def _rows(self) -> "Rows":
         if self._unfetched is None:

@@ -7,10 +7,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import cutline
+from cutline.transport import read_ahead
 from cutline.transport.delivery import Delivery
 from cutline_common.errors import LostInput
 from cutline_common.rpc import loans
 from cutline_common.rpc.shuffle_client import ShuffleClient
+from tests.waiting import eventually
 
 ROWS = 1_500_000
 
@@ -102,6 +104,29 @@ def test_rows_stream_while_the_last_stage_runs(twins):
     assert job.cancel()
     with pytest.raises(cutline.QueryError, match="cancelled"):
         next(reader)
+
+
+@pytest.mark.parametrize(("room", "early"), [(1 << 30, [0, 1]), (2_000_000, [0])])
+def test_first_parts_are_fetched_while_the_last_is_made(twins, monkeypatch, room, early):
+    twins.table("t", "SELECT range AS a FROM range(600000)", group_rows=200_000)
+    reads, read = [], Delivery.read
+
+    def spy(self, part, *rest):
+        yield from read(self, part, *rest)
+        reads.append(part.index)
+
+    def await_reads(progress):
+        if progress.state == "succeeded":
+            eventually(lambda: reads == early)
+
+    monkeypatch.setattr(Delivery, "read", spy)
+    monkeypatch.setattr(read_ahead, "MOST_BYTES", room)
+    for rows_of in (cutline.Result.arrow, pa.table):
+        reads.clear()
+        result = twins.db.sql("SET split_bytes = 1; FROM t", on_progress=await_reads)
+        assert np.array_equal(rows_of(result)["a"].to_numpy(), np.arange(600_000))
+        assert sorted(set(reads)) == [0, 1, 2]
+        assert len(reads) == 3 or rows_of is pa.table  # A stream does not wait for a part that is all but there.
 
 
 def test_an_empty_result_has_its_schema(db):

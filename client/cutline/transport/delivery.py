@@ -6,12 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from cutline.errors import Unreachable
 from cutline.transport.channel import Channel
+from cutline.transport.read_ahead import ReadAhead, read_whole
 from cutline_common import ipc
 from cutline_common.errors import CutlineError, ErrorKind, QueryError
 from cutline_common.plan.tasks import TaskId
@@ -34,16 +36,19 @@ class Delivery:
         self._lock = threading.Lock()
         self._shuffle: ShuffleClient | None = None
 
-    def stream(self, job_id: str, parts: Iterable[pb.Part], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    def stream(
+        self, job_id: str, parts: Iterable[pb.Part], schema: pa.Schema, ahead: ReadAhead
+    ) -> Iterator[pa.RecordBatch]:
         """One batch at a time, in order. From the first part that cannot be read, the scheduler sends the rest."""
         place, keep = pb.FetchRequest(job_id=job_id), self._keeper(job_id)
+        ahead.stop()  # The first rows are not to wait for a whole part.
         for part in parts:
             if place.edition and part.edition != place.edition:
                 break
             if part.index < place.part:
                 continue  # A watch that reconnects tells of every part again.
             try:
-                for batch in self._read(part, schema, keep):
+                for batch in ahead.take(part, keep) or self.read(part, schema, keep):
                     keep()
                     place.edition = part.edition
                     place.skip += len(batch)
@@ -56,10 +61,10 @@ class Delivery:
             return
         yield from self._relay(place, schema)
 
-    def gather(self, job_id: str, parts: list[pb.Part], schema: pa.Schema) -> pa.Table:
+    def gather(self, job_id: str, parts: list[pb.Part], schema: pa.Schema, ahead: ReadAhead) -> pa.Table:
         """All the rows, from several executors at once."""
         try:
-            return pa.Table.from_batches(self._read_all(job_id, parts, schema), schema)
+            return pa.Table.from_batches(self._read_all(job_id, parts, schema, ahead), schema)
         except QueryError:
             pass
         try:
@@ -91,20 +96,11 @@ class Delivery:
 
         return keep
 
-    def _read_all(self, job_id: str, parts: list[pb.Part], schema: pa.Schema) -> list[pa.RecordBatch]:
+    def _read_all(self, job_id: str, parts: list[pb.Part], schema: pa.Schema, ahead: ReadAhead) -> list[pa.RecordBatch]:
         stop, keep = threading.Event(), self._keeper(job_id)
 
-        def check() -> None:
-            if stop.is_set():
-                raise QueryError("The read was stopped", ErrorKind.CANCELLED)
-            keep()
-
         def read(part: pb.Part) -> list[pa.RecordBatch]:
-            batches = []
-            for batch in self._read(part, schema, check):
-                check()
-                batches.append(batch)
-            return batches
+            return ahead.take(part, keep) or read_whole(partial(self.read, part, schema), stop, keep)
 
         if sum(part.HasField("output") for part in parts) < 2:
             return [batch for part in parts for batch in read(part)]
@@ -114,7 +110,9 @@ class Delivery:
             finally:
                 stop.set()
 
-    def _read(self, part: pb.Part, schema: pa.Schema, waiting: Callable[[], None]) -> Iterator[pa.RecordBatch]:
+    def read(self, part: pb.Part, schema: pa.Schema, waiting: Callable[[], None]) -> Iterator[pa.RecordBatch]:
+        """One part, straight from its executor."""
+
         def check() -> None:
             self.link.check_open()
             waiting()
