@@ -1,9 +1,9 @@
 """Logs go to standard error, as text for people or as a JSON object a line."""
 
-import logging
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -18,6 +18,14 @@ LEVELS = ("debug", "info", "warning", "error")
 _CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
+class _Sink(structlog.WriteLogger):
+    def msg(self, message: str) -> None:
+        with suppress(OSError, ValueError):  # A log on a full disk costs its lines, and not the thread that logs.
+            super().msg(message)
+
+    debug = info = warning = error = exception = critical = msg
+
+
 def configure(format: str = "console", level: str = "info") -> None:
     if format not in FORMATS:
         raise CutlineError(f"--log-format must be one of {', '.join(FORMATS)}, not {format!r}")
@@ -28,9 +36,6 @@ def configure(format: str = "console", level: str = "info") -> None:
     def render(_logger: object, _method: str, event: Mapping[str, Any]) -> str:
         return json_line(event) if format == "json" else console.render(event, colours=colours)
 
-    # A handler swallows a failed write, so a log on a full disk costs its lines and not the thread that logs.
-    sink = logging.Logger("cutline")
-    sink.addHandler(logging.StreamHandler(sys.stderr))
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
@@ -39,7 +44,7 @@ def configure(format: str = "console", level: str = "info") -> None:
             render,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: sink,
+        logger_factory=lambda *_: _Sink(sys.stderr),
         cache_logger_on_first_use=True,
     )
 

@@ -6,6 +6,7 @@ an expression in the tree leaves out its brackets, and the operand of a cast.
 
 import json
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,10 +14,11 @@ from itertools import accumulate
 from typing import Any
 
 import duckdb
+from cachetools import LRUCache, cached
 
 from cutline_common.errors import QueryError
 from cutline_common.sql.quoting import literal
-from cutline_common.sql.tokens import Token, item_end
+from cutline_common.sql.tokens import Token, digest, item_end
 
 # The tree gives no location for a table that follows one of these.
 BEFORE_QUERY = {"desc", "describe", "summarize", "table"}
@@ -24,6 +26,7 @@ BEFORE_QUERY = {"desc", "describe", "summarize", "table"}
 # Only these nodes are decoded: the whole tree may be deeper than Python's stack.
 _NODE = re.compile(r'\{"type":"(?:BASE_TABLE|TABLE_FUNCTION)"')
 _NO_LOCATION = 2**64 - 1
+_KEPT_CHARACTERS = 4 << 20
 
 Edit = tuple[int, int, str]  # What to put in place of a span of the text.
 
@@ -152,9 +155,14 @@ def _placed(node: dict[str, Any], tokens: list[Token], index: int) -> TableName 
     return TableCall(node["function"]["function_name"].lower(), arguments, tokens[index].start, tokens[end].end)
 
 
-def _nodes(connection: duckdb.DuckDBPyConnection, query: str) -> list[dict[str, Any]]:
+@cached(LRUCache(_KEPT_CHARACTERS, getsizeof=len), key=lambda _, query: digest(query), lock=threading.Lock())
+def _tree(connection: duckdb.DuckDBPyConnection, query: str) -> str:
     # A bound parameter would make DuckDB import pandas.
-    [(tree,)] = connection.execute(f"SELECT system.main.json_serialize_sql({literal(query)})").fetchall()
+    return str(connection.execute(f"SELECT system.main.json_serialize_sql({literal(query)})").fetchall()[0][0])
+
+
+def _nodes(connection: duckdb.DuckDBPyConnection, query: str) -> list[dict[str, Any]]:
+    tree = _tree(connection, query)
     if tree.startswith('{"error":true'):  # What cannot be looked into must not be run.
         connection.extract_statements(query)  # A syntax error, in DuckDB's words.
         raise QueryError("Expected a single SELECT statement, in which each PIVOT lists its values with IN")

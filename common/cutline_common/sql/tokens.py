@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from hashlib import sha256
 from itertools import chain, pairwise
 
 import duckdb
@@ -79,6 +80,11 @@ def tokens(sql: str) -> Iterator[Token]:
         if last:
             return
         window = min(window * 4, _LARGEST_WINDOW)
+
+
+def digest(sql: str) -> bytes:
+    """Stands for a text of any length as a cache's key."""
+    return sha256(sql.encode(errors="surrogatepass")).digest()
 
 
 def parameter_marks(sql: str) -> Iterator[tuple[str, int, int]]:

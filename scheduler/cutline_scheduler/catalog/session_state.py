@@ -234,7 +234,7 @@ class SessionState:
         """Statements that give a new connection this one's state, or enough of it to run `sql`."""
         changed = (
             f"SET {name} = {literal(str(value))}"
-            for name, value in asdict(self.settings).items()
+            for name, value in vars(self.settings).items()
             if value != _DEFAULTS[name]
         )
         entries = list(self.entries.values())

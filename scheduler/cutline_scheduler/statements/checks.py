@@ -1,14 +1,16 @@
 """What text must pass before DuckDB binds it. The sandbox guards files; this guards the engine and the catalog."""
 
 import re
+import threading
 from itertools import accumulate, pairwise
 
 import duckdb
+from cachetools import LRUCache, cached
 
 from cutline_common.config import limits
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.readers.locating import ENGINE_FUNCTIONS
-from cutline_common.sql.tokens import tokens
+from cutline_common.sql.tokens import digest, tokens
 
 # `extract_statements` is quick but holds the GIL, about 0.7 ms for each KB.
 _SHORT = 16_384
@@ -22,6 +24,7 @@ _INSPECT = """
 """
 
 
+@cached(LRUCache(1024), key=lambda _, sql: digest(sql), lock=threading.Lock())
 def check_query(cursor: duckdb.DuckDBPyConnection, sql: str) -> frozenset[str]:
     """Refuse anything but one query that only reads. Returns the names of its parameters."""
     check_text(sql)

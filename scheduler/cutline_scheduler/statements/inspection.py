@@ -9,7 +9,9 @@ import pyarrow as pa
 
 from cutline_common.config import limits
 from cutline_common.errors import QueryError
-from cutline_common.sql.quoting import fold, identifier
+from cutline_common.plan.arrow_schemas import arrow_schema
+from cutline_common.plan.records import Column
+from cutline_common.sql.quoting import fold
 from cutline_scheduler.catalog import catalog_functions
 from cutline_scheduler.catalog.names import FullName, Schema
 from cutline_scheduler.catalog.readying import begin_statement
@@ -69,7 +71,7 @@ def _signature(statement: Statement) -> Signature:
     unknown = dict.fromkeys(check_query(cursor, pieces[0]))
     sql = locate(cursor, pieces[0], statement.session.catalog.storage, once=True)
     try:
-        return Signature(_schema(cursor, sql, unknown), names)
+        return Signature(_schema(statement.session, sql, unknown), names)
     except duckdb.Error:
         if unknown:  # It may bind once it has values: read_parquet(?) does.
             return Signature(None, names)
@@ -103,7 +105,7 @@ def tables(session: SessionState, wanted: Callable[[str], bool]) -> Listing:
 
 def _described(session: SessionState, name: FullName, kind: str) -> pa.Schema:
     """With the columns' nullability and comments."""
-    schema, view = _schema(session.cursor, name.sql, {}), session.view(name)
+    schema, view = _schema(session, name.sql, {}), session.view(name)
     comments, required = dict(view.comments if view else ()), set()
     if kind == "table" and not session.is_registered(name) and (version := session.version(name)):
         comments = {column.name: column.comment for column in version.definition.columns if column.comment}
@@ -117,7 +119,6 @@ def _described(session: SessionState, name: FullName, kind: str) -> pa.Schema:
     )
 
 
-def _schema(cursor: duckdb.DuckDBPyConnection, sql: str, values: dict[str, None]) -> pa.Schema:
-    columns = cursor.execute(f"DESCRIBE {sql}", values or None).fetchall()
-    nulls = ", ".join(f"CAST(NULL AS {column[1]}) AS {identifier(column[0])}" for column in columns)
-    return cursor.sql(f"SELECT {nulls} WHERE false").to_arrow_table().schema
+def _schema(session: SessionState, sql: str, values: dict[str, None]) -> pa.Schema:
+    described = session.cursor.execute(f"DESCRIBE {sql}", values or None).fetchall()
+    return arrow_schema([Column(*row[:2]) for row in described], session.cursor, session.settings.timezone)

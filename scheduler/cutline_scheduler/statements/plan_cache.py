@@ -28,6 +28,7 @@ MOST_BYTES = 64 * MIB
 _BYTES_A_NODE, _BYTES_A_CHARACTER, _BYTES_A_FILE = 4096, 32, 8192  # Guesses, which err high.
 # A cast to TIMETZ is folded with the zone's present offset, which changes only on a quarter of an hour.
 _PERIOD_SECONDS = 900
+_LONGEST_SQL = 100_000  # To find the files that it names would take longer than is likely to be saved.
 _DRAWING = ("sample", "tablesample")
 
 
@@ -46,7 +47,7 @@ _lock = threading.Lock()
 def planned(statement: Statement, sql: str, reads: Reads, plan: Callable[[], Query]) -> Query:
     """The query's earlier plan if that is still right, or else a new one. `sql` is the text for DuckDB to bind."""
     session = statement.session
-    if session.transaction or session.catalog_functions:
+    if session.transaction or session.catalog_functions or len(sql) > _LONGEST_SQL:
         return plan()
     values = parameters.encode(statement.parameters)
     key = (statement.sql, sql, values, int(time.time() // _PERIOD_SECONDS), *_state(session))

@@ -8,7 +8,6 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from hashlib import sha256
 
 import duckdb
 from cachetools import LRUCache, cached
@@ -20,7 +19,7 @@ from cutline_common.readers.abridging import MANY_FILES
 from cutline_common.readers.lake_calls import is_lake_call
 from cutline_common.readers.locating import READERS, format_of_table_name
 from cutline_common.readers.references import TableName, references
-from cutline_common.sql.tokens import tokens
+from cutline_common.sql.tokens import digest, tokens
 from cutline_common.storage import files
 from cutline_common.storage.paths import only_match
 from cutline_common.storage.scope import Storage
@@ -103,7 +102,7 @@ class Sources:
                 self._complete = False
 
 
-@cached(LRUCache(4096), key=lambda _, text: sha256(text.encode()).digest(), lock=threading.Lock())
+@cached(LRUCache(4096), key=lambda _, text: digest(text), lock=threading.Lock())
 def _named_files(connection: duckdb.DuckDBPyConnection, text: str) -> tuple[str, ...] | None:
     """None if it calls a table function that may read anything else."""
     paths = []

@@ -11,7 +11,10 @@ from cutline_common.sql.tokens import Token, parameter_marks, tokens
 
 def split(script: str) -> list[str]:
     """The statements of a script, without their semicolons. Empty ones are left out."""
-    ends = [token.start for token in tokens(script) if token.text == ";"] if ";" in script else []
+    body = script.rstrip().removesuffix(";")
+    if ";" not in body and "--" not in body.rpartition("\n")[2]:  # Most are one statement, and need not be read.
+        return [body.strip()] if next(tokens(body), None) else []
+    ends = [token.start for token in tokens(script) if token.text == ";"]
     pieces = (script[start + 1 : stop] for start, stop in pairwise([-1, *ends, len(script)]))
     return [piece.strip() for piece in pieces if next(tokens(piece), None)]
 

@@ -17,7 +17,7 @@ _OVERHEAD_BYTES = 2048
 
 @dataclass(frozen=True)
 class PreparedStatement:
-    """Only the text is kept. Each run is planned afresh, with its values and the files as they are then."""
+    """Only the text is kept. Each run sees its own values, and the files as they are then."""
 
     connection: FlightConnection
     sql: str

@@ -5,7 +5,6 @@ import functools
 from collections import OrderedDict, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, nullcontext
-from dataclasses import asdict
 from typing import Any
 
 import grpc
@@ -326,10 +325,10 @@ def _status(status: JobStatus) -> pb.JobStatus:
         submitted_at=status.submitted_at,
         seconds=status.seconds,
         rows=status.rows,
-        stages=(pb.StageProgress(**asdict(stage)) for stage in status.by_stage),
+        stages=(pb.StageProgress(**vars(stage)) for stage in status.by_stage),
         warnings=status.warnings,
         error=statuses.detail(status.error or ""),
-        failed_task=pb.FailedTask(**asdict(status.failed_task)) if status.failed_task else None,
+        failed_task=pb.FailedTask(**vars(status.failed_task)) if status.failed_task else None,
     )
 
 
@@ -340,7 +339,7 @@ def _part(part: ResultPart) -> pb.Part:
     if part.inline is not None:
         message.inline = part.inline
     elif part.task:
-        message.output.CopyFrom(pb.Output(address=part.address, shared_memory=part.shared_memory, **asdict(part.task)))
+        message.output.CopyFrom(pb.Output(address=part.address, shared_memory=part.shared_memory, **vars(part.task)))
     return message
 
 

@@ -1,17 +1,20 @@
 """Takes long IN lists out of the exported text, since parsing them would double the time to plan."""
 
+import re
+
 import duckdb
 import pyarrow as pa
 
 from cutline_scheduler.planner.logical.in_lists import LongList
 
 LONG = 32
+_NEXT_ITEM = re.compile(r"\),\s*CAST")
 
 
 def extract_long_lists(sql: str) -> tuple[str, dict[str, LongList]]:
     """The text with a name in place of each list, and the lists by those names."""
     lists: dict[str, LongList] = {}
-    if sql.count("CAST") < LONG or " IN" not in sql:
+    if " IN" not in sql or len(_NEXT_ITEM.findall(sql)) < LONG - 1:
         return sql, lists
     data = sql.encode()  # The lexer counts bytes.
     starts = [start for start, _ in duckdb.tokenize(sql)]

@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from cutline_common.sql.expressions import Expr
 
+_PROBE = "SELECT CAST(item AS"
+
 
 @dataclass(frozen=True, eq=False)
 class LongList(Expr):
@@ -22,9 +24,9 @@ class LongList(Expr):
     probed: bool = False  # Otherwise it is spelled out, since no subquery may stand where it does.
 
     def printed(self) -> str:
-        return f"SELECT CAST(item AS {self.type}) FROM {self.name}" if self.probed else self.spelling
+        return f"{_PROBE} {self.type}) FROM {self.name}" if self.probed else self.spelling
 
 
 def probed_lists(expressions: Iterable[Expr]) -> list[LongList]:
-    parts = (part for expr in expressions for part in expr.walk())
+    parts = (part for expr in expressions if _PROBE in expr.sql for part in expr.walk())
     return list({part.name: part for part in parts if isinstance(part, LongList) and part.probed}.values())

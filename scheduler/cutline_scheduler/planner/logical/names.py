@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterable, Mapping
 from copy import copy
-from hashlib import sha256
 from typing import Any
 
 import duckdb
@@ -11,6 +10,7 @@ from cachetools import LRUCache
 
 from cutline_common.plan.functions import PythonFunction
 from cutline_common.sql.expressions import NULL, Cast, Collate, ColumnRef, Expr, Literal, ref
+from cutline_common.sql.tokens import digest
 from cutline_common.sql.types import VARCHAR, SqlType
 from cutline_scheduler.planner.logical.in_lists import probed_lists
 
@@ -82,7 +82,7 @@ class Names:
         if isinstance(expr, Cast) and not expr.type.is_nested:  # A result's nested NULL type may become INTEGER.
             return expr.type
         shape = expr.substitute({name: Literal(self.type(name).sql) for name in expr.columns})
-        key = sha256(shape.sql.encode()).digest()
+        key = digest(shape.sql)
         with _lock:
             type_ = _types_of_shapes.get(key)
         if type_ is None:

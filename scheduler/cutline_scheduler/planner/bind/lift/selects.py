@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from cutline_common.plan.ordering import SortField
-from cutline_common.sql.expressions import NULL, Cast, Expr, ref
+from cutline_common.sql.expressions import NULL, Cast, Expr, literal_of, ref
 from cutline_common.sql.types import BIGINT, SqlType
 from cutline_scheduler.planner.bind.export import Tree, Unsupported
 from cutline_scheduler.planner.bind.lift.expressions import ExpressionLifter, Scope, is_aggregate, subtrees
@@ -36,8 +36,13 @@ def limited(node: Node, modifier: Tree, expressions: ExpressionLifter, names: Na
     if modifier.get("limit_type") == "PERCENTAGE":
         pieces = ("FROM ", f" LIMIT ({limit}) % OFFSET {offset}")
         return Opaque((node,), pieces, node.columns, "limit", "LIMIT by percent needs every row")
-    rows, skipped = names.connection.execute(f"SELECT {limit}, {offset}").fetchall()[0]
-    return Limit(node, rows, skipped or 0)
+    return Limit(node, _count(limit, names), _count(offset, names) or 0)
+
+
+def _count(constant: Expr, names: Names) -> int | None:
+    if (found := literal_of(constant)) and found.sql.isdecimal():
+        return int(found.sql)
+    return None if constant == NULL else names.evaluate(constant)
 
 
 class SelectLifter:
@@ -65,9 +70,10 @@ class SelectLifter:
         distinct = self._modifiers.get("DISTINCT_MODIFIER")
         targets = (distinct or {}).get("distinct_on_targets", [])
         expressions = [*items, *targets, *(order["expression"] for order in orders)]
-        self._aggregate(expressions)
-        self._window(expressions)
-        self._unnest(expressions)
+        with_calls = [tree for tree in expressions if any(_find(tree, _is_operator))]
+        self._aggregate(with_calls)
+        self._window(with_calls)
+        self._unnest(with_calls)
 
         computed = Computed(self._names)
         columns = [computed.column(self._item(item)) for item in items]
@@ -215,6 +221,11 @@ def _find(tree: Tree, wanted: Callable[[Tree], bool]) -> Iterator[Tree]:
     elif tree["class"] not in ("COLUMN_REF", "CONSTANT"):
         for inner in subtrees(tree):
             yield from _find(inner, wanted)
+
+
+def _is_operator(tree: Tree) -> bool:
+    """Whether it is a call that needs an operator of its own."""
+    return tree["class"] == "WINDOW" or _is_aggregate(tree) or _is_unnest(tree)
 
 
 def _is_unnest(tree: Tree) -> bool:
