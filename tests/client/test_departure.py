@@ -20,11 +20,11 @@ from tests.scheduler.frontends.flight_sql.clients import ENDLESS, command, job_w
 HASTE = """
 import sys
 if "scheduler" in sys.orig_argv:
-    from cutline_scheduler.session import sessions
+    from cutline_scheduler.session import session, sessions
     from cutline_scheduler.frontends.flight_sql import runs
     from cutline_scheduler.jobs.machine import lifecycle
     lifecycle.ABSENCE_SECONDS = runs.POLL_PATIENCE_SECONDS = 0.5
-    lifecycle.RESTART_SECONDS = sessions.RETURN_SECONDS = 1.0
+    lifecycle.RESTART_SECONDS = session.RETURN_SECONDS = 1.0
     sessions._SWEEP_SECONDS = 0.1
 """
 PYTHON = "import cutline, sys; db = cutline.connect(*sys.argv[1:3]); db.sql(sys.argv[3]); print(flush=True); input()"

@@ -32,6 +32,10 @@ class Schema(msgspec.Struct, frozen=True):
     name: str
 
     @property
+    def use(self) -> str:
+        return f"USE {identifier(self.catalog)}.{identifier(self.name)}"
+
+    @property
     def is_iceberg(self) -> bool:
         return self.catalog not in (SHARED, TEMP)
 

@@ -2,9 +2,8 @@
 
 import secrets
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from datetime import datetime
 from typing import Protocol
 
@@ -12,7 +11,6 @@ import duckdb
 import msgspec
 import pyarrow as pa
 
-from cutline_common import ipc
 from cutline_common.config import limits
 from cutline_common.config.settings import Settings
 from cutline_common.errors import QueryError
@@ -21,7 +19,6 @@ from cutline_common.sql.quoting import fold, identifier, literal
 from cutline_scheduler.catalog import stand_ins
 from cutline_scheduler.catalog.catalog import Catalog, table_view
 from cutline_scheduler.catalog.entries import MACROS, Entry, Key, Kind
-from cutline_scheduler.catalog.literals import as_literals
 from cutline_scheduler.catalog.names import (
     DEFAULT_SCHEMA,
     MAIN,
@@ -37,16 +34,6 @@ from cutline_scheduler.catalog.temporary import TEMPORARY
 from cutline_scheduler.catalog.uploads import ONE_USE_BYTES, Received, Upload, receive, with_enums
 from cutline_scheduler.sources.delta import delta_table
 from cutline_scheduler.sources.lake.table import LakeTable, Version
-
-_DEFAULTS = asdict(Settings())
-
-
-class SessionSnapshot(msgspec.Struct, frozen=True):
-    """What a new session needs to take on another's state. Its fields are stored, as part of a saved request."""
-
-    script: tuple[str, ...] = ()
-    tables: dict[str, bytes] = {}  # The registered ones, as IPC streams.
-    functions: tuple[PythonFunction, ...] = ()
 
 
 class OpenTransaction(Protocol):
@@ -129,7 +116,7 @@ class SessionState:
 
     def use(self, schema: Schema) -> None:
         self.catalog.add_schema(schema)
-        self.cursor.execute(_use(schema))
+        self.cursor.execute(schema.use)
         self.schema = schema
 
     def end_transaction(self, *, committed: bool) -> None:
@@ -213,7 +200,7 @@ class SessionState:
             self.cursor.execute(f"DROP VIEW {name.sql}")
             del self.entries[Kind.VIEW, name.folded]
 
-    # The state as statements
+    # What a statement names
 
     def reach(self, sql: str) -> Reach:
         asked = (
@@ -229,48 +216,6 @@ class SessionState:
         """The shared and temporary tables that `sql` may read."""
         found = self.reach(sql)
         return [*found.tables, *(name for name in self.temporary_tables() if found.mentions(name.name))]
-
-    def script(self, sql: str | None = None) -> tuple[str, ...]:
-        """Statements that give a new connection this one's state, or enough of it to run `sql`."""
-        changed = (
-            f"SET {name} = {literal(str(value))}"
-            for name, value in vars(self.settings).items()
-            if value != _DEFAULTS[name]
-        )
-        entries = list(self.entries.values())
-        if sql is not None:  # A macro whose files have gone must not be made for a query without it.
-            wanted = self.reach(sql).entries
-            entries = [entry for entry in entries if entry.kind not in MACROS or entry in wanted]
-        elif not self.catalog.is_durable:  # Nothing else would bring them back after a restart.
-            entries += filter(None, map(self.catalog.entries.get, self.own_macros))
-        return (*changed, *self.assignments.values(), *self._using(), *_replayed(callees_first(entries)))
-
-    def setup(self, sql: str) -> tuple[str, ...]:
-        """Statements that let an executor's DuckDB, which has no catalog and no session, run `sql`."""
-        found = self.reach(sql)
-        entries = callees_first([*found.entries, *map(table_view, found.tables)])
-        schemas = dict.fromkeys([self.schema, *(entry.name.schema for entry in entries if not entry.name.temporary)])
-        return (
-            "BEGIN",  # It is never committed, so the next task finds none of this.
-            *(
-                each
-                for schema in schemas
-                if schema != DEFAULT_SCHEMA
-                for each in self.catalog.schema_statements(schema)
-            ),
-            *self._using(),
-            *map(self._as_literals, self._tables_read(found)),
-            *self.assignments.values(),
-            *self.catalog_functions.values(),
-            *(stand_ins.macro(each) for each in self.functions_named(sql) if each.kind is not FunctionKind.WINDOW),
-            *(entry.create() for entry in entries),
-        )
-
-    def snapshot(self, sql: str) -> SessionSnapshot:
-        """Enough of the state to run `sql`."""
-        names = self._tables_read(self.reach(sql)) if self.tables else ()
-        tables = {name: ipc.to_bytes(self.tables[name]) for name in names}
-        return SessionSnapshot(self.script(sql), tables, self.functions_named(sql))
 
     # Python functions
 
@@ -378,25 +323,3 @@ class SessionState:
 
     def _size_beside(self, name: str) -> int:
         return sum(other.nbytes for key, other in self.tables.items() if fold(key) != fold(name))
-
-    def _using(self) -> list[str]:
-        return [_use(self.schema)] if self.schema != DEFAULT_SCHEMA and self.schema in self.catalog.schemas else []
-
-    def _tables_read(self, found: Reach) -> list[str]:
-        return [name for name in self.tables if found.mentions(fold(name))]
-
-    def _as_literals(self, name: str) -> str:
-        rows = as_literals(self.cursor, f"FROM temp.main.{identifier(name)}")
-        return f"CREATE OR REPLACE TEMP TABLE {identifier(name)} AS {rows}"
-
-
-def _use(schema: Schema) -> str:
-    return f"USE {identifier(schema.catalog)}.{identifier(schema.name)}"
-
-
-def _replayed(entries: list[Entry]) -> Iterator[str]:
-    for entry in entries:
-        if entry.name.temporary:
-            yield from (entry.create(), *entry.commenting())
-        else:
-            yield f"CREATE MACRO IF NOT EXISTS {entry.name.sql}{entry.body}"

@@ -6,8 +6,10 @@ from cutline_common import ipc
 from cutline_common.config import limits
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.sql import parameters
+from cutline_scheduler.catalog import scripts
 from cutline_scheduler.catalog.catalog import Catalog
-from cutline_scheduler.catalog.session_state import SessionSnapshot, SessionState
+from cutline_scheduler.catalog.scripts import SessionSnapshot
+from cutline_scheduler.catalog.session_state import SessionState
 from cutline_scheduler.jobs.requests import JobRequest
 from cutline_scheduler.statements import dispatch
 from cutline_scheduler.statements.statement import JobAccess, Statement, Work
@@ -50,7 +52,7 @@ def restore(snapshot: SessionSnapshot, session: SessionState, cluster: JobAccess
 
 def request_for(statement: Statement, work: Work, *, attended: bool = False) -> JobRequest:
     session = statement.session
-    snapshot, values = session.snapshot(work.sql), parameters.encode(statement.parameters)
+    snapshot, values = scripts.snapshot(session, work.sql), parameters.encode(statement.parameters)
     saved = SavedRequest(
         snapshot.script,
         snapshot.tables,

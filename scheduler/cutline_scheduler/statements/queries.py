@@ -16,7 +16,7 @@ from cutline_common.config.settings import Settings
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.plan.scans import LakeCall, Naming
 from cutline_common.readers import abridging, listings
-from cutline_scheduler.catalog import stand_ins
+from cutline_scheduler.catalog import scripts, stand_ins
 from cutline_scheduler.catalog.entries import Kind
 from cutline_scheduler.catalog.session_state import SessionState
 from cutline_scheduler.planner.bind.abridged import Verdict, settle
@@ -93,7 +93,7 @@ def _plan(statement: Statement, reusable: bool) -> Query:
 
 def _bind(statement: Statement, sql: str, values: dict[str, Any] | None, reads: Reads) -> Query:
     session = statement.session
-    setup = partial(session.setup, sql)
+    setup = partial(scripts.setup, session, sql)
     storage, functions = session.catalog.storage, tuple(session.functions.values())
     named = partial(_table_names, statement, reads)
     context = Context(session.settings, storage, setup, statement.sql, reads.whole_tables, functions, named)

@@ -9,8 +9,10 @@ import pytest
 from cutline_common import ipc
 from cutline_common.sql import parameters
 from cutline_common.storage.scope import Storage
+from cutline_scheduler.catalog import scripts
 from cutline_scheduler.catalog.catalog import Catalog
-from cutline_scheduler.catalog.session_state import SessionSnapshot, SessionState
+from cutline_scheduler.catalog.scripts import SessionSnapshot
+from cutline_scheduler.catalog.session_state import SessionState
 from cutline_scheduler.plans import Capacity
 from cutline_scheduler.session import replay
 from cutline_scheduler.state_store import StateStore
@@ -30,7 +32,7 @@ def test_a_statement_that_fails_is_named_and_the_rest_take_effect(catalog):
     session, bad = SessionState(catalog), ("CREATE MACRO m() AS absent()", "FROM range(9)")
     failures = replay.restore(SessionSnapshot((*bad, "SET partitions = '3'"), TABLES), session, CLUSTER)
     assert tuple(failures) == bad
-    assert session.snapshot("FROM t") == SessionSnapshot(("SET partitions = '3'",), TABLES)
+    assert scripts.snapshot(session, "FROM t") == SessionSnapshot(("SET partitions = '3'",), TABLES)
 
 
 def test_a_request_saved_in_state_format_1_is_planned_again(catalog):

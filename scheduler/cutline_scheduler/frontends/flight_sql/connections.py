@@ -16,8 +16,9 @@ from contextlib import asynccontextmanager
 from cutline_common.config import limits
 from cutline_common.errors import CutlineError
 from cutline_common.rpc.auth import HEADER, Access, Caller
-from cutline_scheduler.catalog.session_state import SessionSnapshot
-from cutline_scheduler.session.sessions import Session, Sessions, UnknownSession
+from cutline_scheduler.catalog.scripts import SessionSnapshot
+from cutline_scheduler.session.session import Session, UnknownSession
+from cutline_scheduler.session.sessions import Sessions
 
 _COOKIE = "arrow_flight_session_id"
 _PASS = re.compile(rf"(?:^Bearer |\b{_COOKIE}=\"?)(cutline-pass-[0-9a-f]{{32}})")

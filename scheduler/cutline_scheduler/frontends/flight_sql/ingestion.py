@@ -14,7 +14,7 @@ from cutline_scheduler.frontends.flight_sql.calls import FlightCall
 from cutline_scheduler.frontends.flight_sql.prepared import PreparedStatement
 from cutline_scheduler.frontends.flight_sql.runs import rows_written
 from cutline_scheduler.jobs.coordinator import Coordinator
-from cutline_scheduler.session.sessions import Session
+from cutline_scheduler.session.session import Session
 
 Options = pb.CommandStatementIngest.TableDefinitionOptions
 

@@ -8,7 +8,8 @@ import grpc
 from cutline_common.errors import QueryError
 from cutline_common.rpc.auth import CONNECTION_HEADER, FULL_ACCESS, HEADER, Access, Caller
 from cutline_scheduler.jobs.coordinator import Coordinator
-from cutline_scheduler.session.sessions import Session, Sessions
+from cutline_scheduler.session.session import Session
+from cutline_scheduler.session.sessions import Sessions
 
 
 class Callers:

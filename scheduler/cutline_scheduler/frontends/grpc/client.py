@@ -9,24 +9,22 @@ from typing import Any
 
 import grpc
 import msgspec
-import pyarrow as pa
 import structlog
 
 from cutline_common import ipc
 from cutline_common.config import limits
 from cutline_common.errors import ErrorKind, QueryError
-from cutline_common.plan.functions import PythonFunction
 from cutline_common.proto import client_pb2 as pb
 from cutline_common.proto import client_pb2_grpc
 from cutline_common.rpc import statuses
 from cutline_common.rpc.auth import Access
-from cutline_common.sql import parameters
-from cutline_scheduler.catalog.session_state import SessionSnapshot
-from cutline_scheduler.frontends.grpc import uploads
+from cutline_scheduler.catalog.scripts import SessionSnapshot
+from cutline_scheduler.frontends.grpc import messages, uploads
 from cutline_scheduler.frontends.grpc.callers import Callers
 from cutline_scheduler.jobs.coordinator import Coordinator
-from cutline_scheduler.jobs.requests import JobState, JobStatus, ResultPart
-from cutline_scheduler.session.sessions import Session, Sessions, UnknownSession
+from cutline_scheduler.jobs.requests import JobState, ResultPart
+from cutline_scheduler.session.session import Session, UnknownSession
+from cutline_scheduler.session.sessions import Sessions
 from cutline_scheduler.session.spool import Spool
 
 Context = grpc.aio.ServicerContext
@@ -117,7 +115,7 @@ class ClientService:
                 for start in range(0, len(piece.batch), step):
                     rows, batch = pb.Rows(part=piece.part, edition=piece.result_version), piece.batch.slice(start, step)
                     if as_json:
-                        rows.json.extend(await asyncio.to_thread(_json_rows, batch))
+                        rows.json.extend(await asyncio.to_thread(messages.json_rows, batch))
                     else:
                         rows.arrow = ipc.to_bytes(batch)
                     await context.write(rows)
@@ -140,7 +138,7 @@ class ClientService:
 
     @_call
     async def Jobs(self, _request: pb.Nothing, _: Context) -> pb.JobList:
-        return pb.JobList(jobs=map(_status, self._coordinator.jobs()))
+        return pb.JobList(jobs=map(messages.encode_status, self._coordinator.jobs()))
 
     @_call
     async def Follow(self, request: pb.FollowRequest, context: Context) -> None:
@@ -171,7 +169,7 @@ class ClientService:
 
     @_call
     async def Register(self, pieces: AsyncIterator[pb.TablePiece], _: Context) -> pb.SessionScript:
-        return _script(await uploads.register(aiter(pieces), self._sessions))
+        return messages.encode_script(await uploads.register(aiter(pieces), self._sessions))
 
     @_call
     async def Bind(self, pieces: AsyncIterator[pb.TablePiece], _: Context) -> pb.Nothing:
@@ -188,7 +186,7 @@ class ClientService:
             data += last.record
             limits.check_functions(len(data))
         session = self._sessions.get(last.session)
-        await (session.add_function(_function(data)) if data else session.remove_function(last.name))
+        await (session.add_function(messages.decode_function(data)) if data else session.remove_function(last.name))
         return pb.Nothing()
 
     @_call
@@ -207,7 +205,7 @@ class ClientService:
         snapshot = SessionSnapshot(
             tuple(script),
             {name: bytes(data) for name, data in tables.items()},
-            tuple(map(_function, functions.values())),
+            tuple(map(messages.decode_function, functions.values())),
         )
         failures = await self._sessions.get(last.session).restore(snapshot)
         return pb.Restored(warnings=[f"The new session lacks `{sql[:80]}`: {why}" for sql, why in failures.items()])
@@ -254,7 +252,9 @@ class ClientService:
         sets = session.bound.pop(request.request_id, None)
         if request.parameter_sets and not sets:
             raise QueryError("Bind has sent no parameter sets for this request.")
-        outcome = await session.execute(request.sql, await _parameters(request), attended=not request.detach, sets=sets)
+        outcome = await session.execute(
+            request.sql, await messages.decode_parameters(request), attended=not request.detach, sets=sets
+        )
         return outcome.as_job(self._coordinator, request.sql, session.caller.owner), outcome.notices
 
     async def _follow(self, job: str, session: Session | None, context: Context) -> None:
@@ -273,78 +273,22 @@ class ClientService:
                     await context.write(pb.Event(schema=(await self._coordinator.schema(job)).serialize().to_pybytes()))
                 if succeeded and session:
                     await session.job_succeeded(job)
-                await context.write(pb.Event(part=_part(update)) if is_part else pb.Event(status=_status(update)))
+                await context.write(
+                    pb.Event(part=messages.encode_part(update))
+                    if is_part
+                    else pb.Event(status=messages.encode_status(update))
+                )
                 if not is_part and update.state in (JobState.FAILED, JobState.CANCELLED):
                     raise QueryError(update.error or "The job was cancelled.", update.error_kind or ErrorKind.CANCELLED)
 
 
 async def _send_script(session: Session, request: pb.Statement, context: Context) -> None:
     if request.session and request.script_version != session.script_version:
-        script = _script(session)
+        script = messages.encode_script(session)
         request.script_version = script.version
         await context.write(pb.Event(script=script))
-
-
-def _script(session: Session) -> pb.SessionScript:
-    return pb.SessionScript(
-        version=session.script_version,
-        statements=session.script,
-        tables=session.registered,
-        has_files=session.has_files,
-    )
-
-
-def _function(record: bytearray) -> PythonFunction:
-    try:
-        return msgspec.msgpack.decode(record, type=PythonFunction)
-    except msgspec.DecodeError as error:
-        raise QueryError(f"This is no record of a Python function: {error}") from None
 
 
 def _call_is_cancelled() -> bool:
     call = asyncio.current_task()
     return bool(call and call.cancelling())
-
-
-async def _parameters(request: pb.Statement) -> parameters.Parameters:
-    if request.parameters_arrow:
-        return await asyncio.to_thread(parameters.decode, request.parameters_arrow)
-    if not request.parameters_json:
-        return None
-    try:
-        return msgspec.json.decode(request.parameters_json, type=list[Any] | dict[str, Any])
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise QueryError(f"parameters_json must be a JSON array or object: {error}") from None
-
-
-def _status(status: JobStatus) -> pb.JobStatus:
-    return pb.JobStatus(
-        id=status.id,
-        sql=status.sql,
-        state=status.state,
-        submitted_at=status.submitted_at,
-        seconds=status.seconds,
-        rows=status.rows,
-        stages=(pb.StageProgress(**vars(stage)) for stage in status.by_stage),
-        warnings=status.warnings,
-        error=statuses.detail(status.error or ""),
-        failed_task=pb.FailedTask(**vars(status.failed_task)) if status.failed_task else None,
-    )
-
-
-def _part(part: ResultPart) -> pb.Part:
-    message = pb.Part(
-        index=part.index, count=part.count, edition=part.result_version, rows=part.rows, size=part.bytes_out
-    )
-    if part.inline is not None:
-        message.inline = part.inline
-    elif part.task:
-        message.output.CopyFrom(pb.Output(address=part.address, shared_memory=part.shared_memory, **vars(part.task)))
-    return message
-
-
-def _json_rows(batch: pa.RecordBatch) -> list[str]:
-    try:
-        return [msgspec.json.encode(row, enc_hook=str).decode() for row in batch.to_pylist()]
-    except (ValueError, OverflowError) as error:
-        raise QueryError(f"A value has no JSON form ({error}). Cast it to VARCHAR, or fetch Arrow.") from None

@@ -4,7 +4,8 @@ from collections.abc import AsyncIterator
 
 from cutline_common.errors import QueryError
 from cutline_common.proto import client_pb2 as pb
-from cutline_scheduler.session.sessions import Session, Sessions
+from cutline_scheduler.session.session import Session
+from cutline_scheduler.session.sessions import Sessions
 
 
 async def register(pieces: AsyncIterator[pb.TablePiece], sessions: Sessions) -> Session:

@@ -11,7 +11,8 @@ from cutline_common.rpc.auth import Access
 from cutline_common.storage.scope import Storage
 from cutline_scheduler.frontends.flight_sql.connections import FlightConnections, Refused
 from cutline_scheduler.options import SchedulerOptions
-from cutline_scheduler.session.sessions import Sessions, UnknownSession
+from cutline_scheduler.session.session import UnknownSession
+from cutline_scheduler.session.sessions import Sessions
 from cutline_scheduler.state_store import StateStore
 from tests.scheduler.frontends.flight_sql.clients import RawClient, adbc
 
@@ -137,7 +138,7 @@ def test_a_session_outlasts_expiry_and_a_crowd_that_keeps_no_pass():
 
 
 def test_a_session_that_follows_a_job_is_not_idle(monkeypatch):
-    monkeypatch.setattr("cutline_scheduler.session.sessions.IDLE_SECONDS", 0)
+    monkeypatch.setattr("cutline_scheduler.session.session.IDLE_SECONDS", 0)
 
     async def scenario(sessions):
         waiting = await sessions.open()
