@@ -25,6 +25,8 @@ from cutline_common.sql.types import SqlType
 _TERMINAL_ROWS = 40
 _BOX_ROWS = 5_000  # DuckDB draws no more than 10,000.
 _PAGE_ROWS = 65_536
+_CSV_PAGE_ROWS = 1 << 20
+_THREAD_ROWS = 8192  # DuckDB gives each batch to one thread.
 _PAGE_BYTES = 16 << 20
 _UNLIMITED_WIDTH = 1 << 30
 _STRING_OR_NON_FINITE = re.compile(rb'"(?:[^"\\]|\\.)*+"|(NaN|-?Infinity)')
@@ -76,9 +78,12 @@ class Printer:
         # DuckDB writes only to a path. Opening standard output again by name would truncate a file behind it.
         with tempfile.TemporaryDirectory(prefix="cutline-csv-") as scratch:
             path = Path(scratch, "page.csv")
-            for page in _pages(rows, _PAGE_ROWS):
-                typed(self._duckdb, page).write_csv(str(path), header=False)
-                self._sink.write(path.read_bytes())
+            for page in _pages(rows, _CSV_PAGE_ROWS):
+                shared = pa.Table.from_batches(page.to_batches(_THREAD_ROWS), page.schema)
+                typed(self._duckdb, shared).write_csv(str(path), header=False)
+                with path.open("rb") as text:
+                    shutil.copyfileobj(text, self._sink)
+                path.unlink()  # ext4 flushes a file that replaces another.
 
     def _json(self, rows: pa.RecordBatchReader) -> None:
         self._sink.write(b"[")
