@@ -45,6 +45,7 @@ class Distributor:
         self.capacity = capacity
         self.awaits: dict[int, StageOutput] = {}
         self.shared: dict[int, Pending[Fragment]] = {}
+        self.sorted_later: set[str] = set()  # Window calls beneath an ORDER BY, which may share their sort.
         self._calls_python = builder.calls_python(graph.root, *graph.ctes)
         self._ordered: dict[tuple[Scan, str], tuple[Block, ...]] = {}
         # Both sides of every join must agree on this, so it is fixed for the job.

@@ -106,7 +106,7 @@ class StageText:
         if self._sampled:
             (limit,) = (node for node in self._tree.walk() if isinstance(node, nodes.Limit))
             what = f"the first {limit.limit:,} rows of {self._labels.table(self._sampled)}"
-            return "\n".join((*lines, clipped(f"  Sample {what}, to estimate the number of groups")))
+            return "\n".join((*lines, clipped(f"  Sample {what}, to estimate the sizes of groups")))
         return "\n".join((*lines, *self._operators(self._tree, 1)))
 
     def column(self, name: str) -> str:

@@ -4,11 +4,10 @@ Where every call has a mergeable form, each task aggregates its own rows and onl
 Otherwise the rows are, on the group key; with no key, they are gathered.
 """
 
-import math
 from dataclasses import replace
 
 from cutline_common.plan.stages import ReadMode
-from cutline_common.sql.expressions import Cast, Literal, compare, ref, refs
+from cutline_common.sql.expressions import Cast, ref, refs
 from cutline_common.sql.types import BIGINT
 from cutline_scheduler.planner.distribute.distributor import Distributor
 from cutline_scheduler.planner.distribute.partials import HOLISTIC, Merge, merge_of, merge_of_top, rounds
@@ -18,15 +17,12 @@ from cutline_scheduler.planner.distribute.rules.holistic import is_plain_mode, r
 from cutline_scheduler.planner.distribute.rules.metadata import from_metadata
 from cutline_scheduler.planner.distribute.rules.packed_groups import fits_one_task, packed, with_shared_quantiles
 from cutline_scheduler.planner.distribute.rules.quantile import rewrite_quantiles
-from cutline_scheduler.planner.logical.calls import ORDER_BLIND, Call, WindowCall
-from cutline_scheduler.planner.logical.nodes import Aggregate, Filter, Limit, Node, Project, Scan, Sort, Window
+from cutline_scheduler.planner.distribute.sampling import reduces
+from cutline_scheduler.planner.logical.calls import ORDER_BLIND
+from cutline_scheduler.planner.logical.nodes import Aggregate, Node, Project, Sort
 from cutline_scheduler.planner.physical.fragment import Fragment, Ready
 from cutline_scheduler.planner.physical.properties import Clustered
-from cutline_scheduler.plans import SAMPLE
 
-SAMPLE_ROWS = 65_536
-# Below this, a partial step that does not reduce costs less than finding that out.
-WORTH_SAMPLING_ROWS = 1_000_000
 _GROUPING_ARGUMENTS = 63  # As many as GROUPING() takes.
 
 
@@ -131,24 +127,3 @@ def _rolled_up(finest: Fragment, by_sets: Node, merges: dict[str, Merge], distri
         if merge.is_plain:
             outputs[name] = Cast(ref(name), distributor.names.type(name))
     return finest.then(replace(by_sets, calls=calls)).then(Project(by_sets, outputs))
-
-
-async def reduces(groups: tuple[str, ...], source: Fragment, distributor: Distributor) -> bool:
-    """Whether a task has far fewer groups than rows. A plain scan is sampled to see; anything else is assumed to."""
-    if source.rows < WORTH_SAMPLING_ROWS or not all(isinstance(below, Scan | Project) for below in source.node.walk()):
-        return True
-    sample = Limit(_first_split(source.keeping(groups).node), SAMPLE_ROWS)
-    number = distributor.names.typed(BIGINT, "row of its group")
-    numbered = Window(sample, {number: WindowCall(Call("row_number"), groups)})
-    # The stage outputs one row for each that repeats a group, so its size is the answer.
-    repeats = Project(Filter(numbered, (compare(ref(number), ">", Literal("1")),)), refs([number]))
-    repeated = (await distributor.measure(distributor.plain(Fragment(repeats, SAMPLE_ROWS), SAMPLE))).rows
-    # As with birthdays, n rows of g groups hold about n * n / 2g repeats.
-    count = SAMPLE_ROWS**2 / (2 * repeated) if repeated else math.inf
-    return repeated > SAMPLE_ROWS / 4 or count < source.rows / distributor.width / 2
-
-
-def _first_split(node: Node) -> Node:
-    if isinstance(node, Scan):
-        return replace(node, whole=True, first_split=True)
-    return node.with_inputs([_first_split(child) for child in node.inputs])

@@ -2,7 +2,7 @@
 
 1. Its partitions are each in one task already: DuckDB runs it there.
 2. It aggregates whole partitions, and they are few: an aggregate is joined back.
-3. It can cross a cut: a range exchange.
+3. It can cross a cut: a range exchange, or a hash exchange if its partitions are known to be small.
 4. It has a PARTITION BY: a hash exchange, and DuckDB runs it on whole partitions.
 5. One task.
 """
@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from cutline_common.plan import windows
+from cutline_common.plan.stages import ReadMode
 from cutline_scheduler.planner.distribute.distributor import Distributor
-from cutline_scheduler.planner.distribute.rules.aggregate import reduces
 from cutline_scheduler.planner.distribute.rules.window_calls import Translator
 from cutline_scheduler.planner.distribute.rules.window_frames import Declined
 from cutline_scheduler.planner.distribute.rules.window_joins import (
@@ -22,6 +22,8 @@ from cutline_scheduler.planner.distribute.rules.window_joins import (
     joined_back,
 )
 from cutline_scheduler.planner.distribute.rules.window_ranges import over_ranges
+from cutline_scheduler.planner.distribute.rules.window_steps import Steps
+from cutline_scheduler.planner.distribute.sampling import has_light_groups, reduces
 from cutline_scheduler.planner.distribute.waiting import together
 from cutline_scheduler.planner.logical.calls import SortKey, WindowCall
 from cutline_scheduler.planner.logical.nodes import Node, Window, keep
@@ -44,12 +46,18 @@ async def distribute_window(node: Window, distributor: Distributor, top: windows
     await plan.choose(node.calls)
     if plan.joined and not is_cheap_to_repeat(source):
         source = await distributor.stored(source)
-    fragment = source
+    fragment, tried = source, set[Partition]()
     # Those with no order of their own go first, while the rows still have their input's.
     for (partition, order), calls in sorted(plan.ranged.items(), key=lambda item: (len(item[0][1]), len(item[0][0]))):
-        fragment = await over_ranges(
-            fragment, partition, order, calls, plan.translator.computed.outputs, distributor, top
-        )
+        if not top and partition not in tried:
+            tried.add(partition)
+            names = [call.name for keys, each in plan.ranged.items() if keys[0] == partition for call in each]
+            shared = {name: node.calls[name] for name in names}
+            fragment = await _over_buckets(fragment, partition, shared, source, distributor)
+        if calls[0].name not in fragment.node.columns:
+            fragment = await over_ranges(
+                fragment, partition, order, calls, plan.translator.computed.outputs, distributor, top
+            )
     for partition, hashed in plan.hashed.items():
         fragment = (await distributor.require(fragment, Clustered(partition))).then(Window(fragment.node, hashed))
     rows: Node = Ready(fragment)
@@ -60,6 +68,24 @@ async def distribute_window(node: Window, distributor: Distributor, top: windows
     if plan.serial:
         fragment = distributor.serial(Window(fragment.node, plan.serial), [fragment], plan.reason)
     return await distributor.distribute(keep(Ready(fragment), node.columns))
+
+
+async def _over_buckets(
+    rows: Fragment, partition: Partition, calls: Calls, source: Fragment, distributor: Distributor
+) -> Fragment:
+    """The rows with the calls' columns if a hash exchange suits them, and otherwise without.
+
+    It sorts them once and not twice, and needs no halos or carries. But it leaves them in no order.
+    """
+    if not partition or distributor.sorted_later & calls.keys() or distributor.lies_in_order(rows, partition[0]):
+        return rows
+    if not await has_light_groups(partition, source, distributor):
+        return rows
+    steps = Steps([Window(rows.node, calls)], partition, distributor)
+    exchange = await steps.exchange(rows)
+    if (await distributor.measure(exchange)).hot:  # The sample misled.
+        return exchange.read(ReadMode.PART, rows.node.columns)
+    return steps.over(exchange)
 
 
 class _Strategies:

@@ -7,11 +7,10 @@ A Python window function needs each partition whole, however large, so it is alw
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 from cutline_common.plan.stages import ReadMode
-from cutline_common.plan.window_chains import WindowChain
 from cutline_common.sql.expressions import TRUE, Expr, ref
 from cutline_common.sql.types import BOOLEAN
 from cutline_scheduler.planner.distribute.distributor import Distributor
@@ -20,8 +19,7 @@ from cutline_scheduler.planner.distribute.rules.window_frames import Declined
 from cutline_scheduler.planner.distribute.rules.window_steps import Steps
 from cutline_scheduler.planner.logical.in_lists import probed_lists
 from cutline_scheduler.planner.logical.nodes import Filter, Node, Project, Unary, Window, extend, keep
-from cutline_scheduler.planner.physical.fragment import Fragment, Read, Ready, StageOutput
-from cutline_scheduler.planner.physical.properties import Properties
+from cutline_scheduler.planner.physical.fragment import Fragment, Ready
 
 
 async def distribute_chain(node: Window, distributor: Distributor) -> Fragment:
@@ -38,9 +36,9 @@ async def distribute_chain(node: Window, distributor: Distributor) -> Fragment:
     except Declined:
         steps = None
     if steps is not None:
-        exchange = await _hashed(source, steps, partition, distributor)
+        exchange = await steps.exchange(source)
         if python or not (await distributor.measure(exchange)).hot:
-            return _chained(exchange, steps, chain)
+            return steps.over(exchange)
         source = exchange.read(ReadMode.PART, source.node.columns)
     for each in chain:
         above = each.with_inputs([Ready(source)])
@@ -65,24 +63,10 @@ async def _distribute_alone(node: Window, distributor: Distributor) -> Fragment:
             source = source.then(extend(source.node, {partition[0]: TRUE}))
         chain = [Window(source.node, calls)]
         steps = Steps(chain, partition, distributor)
-        exchange = await _hashed(source, steps, partition, distributor)
-        source = replace(_chained(exchange, steps, chain), serial_reason=reason)
+        exchange = await steps.exchange(source)
+        source = replace(steps.over(exchange), serial_reason=reason)
     others = {name: window for name, window in node.calls.items() if name not in python}
     return await distributor.distribute(keep(Window(Ready(source), others) if others else Ready(source), node.columns))
-
-
-async def _hashed(source: Fragment, steps: Steps, partition: Sequence[str], distributor: Distributor) -> StageOutput:
-    return await distributor.hashed(replace(source, node=extend(source.node, steps.keys.outputs)), partition)
-
-
-def _chained(exchange: StageOutput, steps: Steps, chain: Sequence[Unary]) -> Fragment:
-    operator = WindowChain(steps.numbered, tuple(steps.steps))
-    volatile = tuple(expr for node in chain for expr in node.expressions if expr.volatile)
-    read = Read(exchange, ReadMode.HASH, exchange.columns, operator, chain[-1].columns, evaluates=volatile)
-    properties = Properties.hashed(exchange.keys)
-    for each in chain:
-        properties = properties.after(each)
-    return Fragment(read, exchange.rows, properties)
 
 
 def _python_calls(node: Node) -> Calls:

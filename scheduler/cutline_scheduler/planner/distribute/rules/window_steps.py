@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from cutline_common.plan.ordering import SortField
 from cutline_common.plan.records import Column
-from cutline_common.plan.window_chains import PythonStep, SortStep, Step, WindowStep
+from cutline_common.plan.stages import ReadMode
+from cutline_common.plan.window_chains import PythonStep, SortStep, Step, WindowChain, WindowStep
 from cutline_common.plan.windows import WindowFunction, Windows
 from cutline_common.sql.expressions import Cast, ColumnRef, Expr, all_of, ref, refs
 from cutline_common.sql.types import BLOB, VARCHAR, SqlType
@@ -15,8 +16,9 @@ from cutline_scheduler.planner.distribute.rules.window_calls import Translator, 
 from cutline_scheduler.planner.distribute.rules.window_joins import covers_partition
 from cutline_scheduler.planner.logical.calls import Call, SortKey
 from cutline_scheduler.planner.logical.names import Computed
-from cutline_scheduler.planner.logical.nodes import Filter, Project, Unary, Window
+from cutline_scheduler.planner.logical.nodes import Filter, Project, Unary, Window, extend
 from cutline_scheduler.planner.physical.exchange_types import compute_step, range_key
+from cutline_scheduler.planner.physical.fragment import Fragment, Read, StageOutput
 from cutline_scheduler.planner.physical.properties import Properties
 
 _INTEGER = SqlType.parse("INTEGER")
@@ -27,6 +29,7 @@ class Steps:
 
     def __init__(self, chain: Sequence[Unary], partition: Sequence[str], distributor: Distributor) -> None:
         self._distributor, self._names = distributor, distributor.names
+        self._chain, self._hashed_on = chain, partition
         self.keys = Computed(self._names)  # Made before the exchange.
         self.numbered: dict[str, str] = {}
         self._partition = [self._key(column) for column in partition]  # These go through every step.
@@ -42,6 +45,19 @@ class Steps:
                 keep = self._names.define(condition := all_of(node.conditions))
                 self._compute({**refs(node.columns), keep: condition}, keep)
             self._sorted = self._sorted.after(node)
+
+    async def exchange(self, source: Fragment) -> StageOutput:
+        keyed = replace(source, node=extend(source.node, self.keys.outputs))
+        return await self._distributor.hashed(keyed, self._hashed_on)
+
+    def over(self, exchange: StageOutput) -> Fragment:
+        operator = WindowChain(self.numbered, tuple(self.steps))
+        volatile = tuple(expr for node in self._chain for expr in node.expressions if expr.volatile)
+        read = Read(exchange, ReadMode.HASH, exchange.columns, operator, self._chain[-1].columns, evaluates=volatile)
+        properties = Properties.hashed(exchange.keys)
+        for each in self._chain:
+            properties = properties.after(each)
+        return Fragment(read, exchange.rows, properties)
 
     def _key(self, column: str) -> str:
         key = self.keys.column(range_key(column, self._names))
