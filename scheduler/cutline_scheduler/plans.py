@@ -43,6 +43,12 @@ class PlannedStage:
     name_operator: Callable[[OperatorProfile], str] = lambda operator: operator.type  # In the user's words.
     joins: bool = False
 
+    @property
+    def scan_tasks(self) -> int:
+        """The scans of one branch share their tasks."""
+        by_branch = {each.branch: len(self.splits[each.name]) for each in self.stage.inputs if each.name in self.splits}
+        return sum(by_branch.values())
+
 
 @dataclass(frozen=True)
 class KeySample:

@@ -47,8 +47,9 @@ def _branch_partitions(
     capacity: Capacity,
 ) -> list[dict[str, InputPartition]]:
     shuffles = {each.name: each.source for each in inputs if isinstance(each.source, Shuffle)}
-    if not shuffles and len(inputs) == 1:
-        return [{inputs[0].name: split} for split in planned.splits[inputs[0].name]]
+    if not shuffles:
+        tasks = zip(*(planned.splits[each.name] for each in inputs), strict=True)
+        return [{each.name: split for each, split in zip(inputs, splits, strict=True)} for splits in tasks]
     sources = {name: exchanges[shuffle.stage] for name, shuffle in shuffles.items()}
     readings = {shuffle.reading for shuffle in shuffles.values()} if len(shuffles) == len(inputs) else set()
     if readings == {ReadMode.HASH}:

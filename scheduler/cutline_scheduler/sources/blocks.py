@@ -74,7 +74,7 @@ def _if_disjoint(blocks: Sequence[Split], column: Column, table: Table) -> tuple
     assert isinstance(format, ParquetFormat)
     files = list({part.file: None for block in blocks for part in block.parts})
     chunks = {
-        file: list(_chunks(footer, format.name_in(footer, column.name), column.type))
+        file: list(column_chunks(footer, format.name_in(footer, column.name), column.type))
         for file, footer in zip(files, read_footers(files, storage), strict=True)
     }
     cells, doubtful = [], False
@@ -91,13 +91,13 @@ def _if_disjoint(blocks: Sequence[Split], column: Column, table: Table) -> tuple
     numbers, keys = (each.combine_chunks() for each in ends.columns)
     if not nearly_disjoint([keys], (SortField(),)):
         return ()
-    if doubtful or keys.null_count or not _are_true_bounds(blocks, column, table):
+    if doubtful or keys.null_count or not are_true_bounds(blocks, column, table):
         return tuple(map(Block, blocks))
     bounds = dict(zip(numbers.to_pylist()[::2], map(tuple, values_of(keys).reshape(-1, 2).tolist()), strict=True))
     return tuple(Block(block, bounds.get(number)) for number, block in enumerate(blocks))
 
 
-def _are_true_bounds(blocks: Sequence[Split], column: Column, table: Table) -> bool:
+def are_true_bounds(blocks: Sequence[Split], column: Column, table: Table) -> bool:
     """A float's statistics leave out NaN, and a string's may be cut short."""
     type_, snapshot = SqlType.parse(column.type), table.snapshot
     counts = (type_.is_integer and type_.survives_arrow) or type_.kind in _TIMES
@@ -106,7 +106,7 @@ def _are_true_bounds(blocks: Sequence[Split], column: Column, table: Table) -> b
     return None not in snapshot.bounds(column, sorted({part.index for block in blocks for part in block.parts}))
 
 
-def _chunks(footer: Footer, name: str | None, type_: str) -> Iterator[tuple[int, Chunk | None]]:
+def column_chunks(footer: Footer, name: str | None, type_: str) -> Iterator[tuple[int, Chunk | None]]:
     """Each row group's first row, and its chunk of the column if it has one of that type."""
     chunks = footer.chunks[name] if name and (name, type_) in footer.schema else None
     for at, (row, group) in enumerate(

@@ -37,13 +37,16 @@ class Unit(NamedTuple):
 class Sharing:
     split_bytes: int  # 0 is automatic.
     slots: int
-    copied_bytes: int = 0  # Of the earlier stages that every task reads whole.
+    copied_bytes: int = 0  # Of the inputs that every task reads whole.
     calls_python: bool = False
+    paired_work: int = 0  # Of the scans that follow this one's splits.
+    least_tasks: int = 1
 
     def tasks(self, work: float, files: int = 1) -> int:
         """How many automatic splits to make: one for each slot, in as few rounds as keep a task short."""
         slots, least = max(1, self.slots), _LEAST_PYTHON_WORK if self.calls_python else LEAST_WORK
-        rounds = _PYTHON_ROUNDS if self.calls_python else 1
+        rounds = max(_PYTHON_ROUNDS if self.calls_python else 1, math.ceil(self.least_tasks / slots))
+        work += self.paired_work
         if work < least * slots * rounds:
             return max(1, int(work // least))
         most = min(max(MOST_WORK, _SHARE_FOR_A_COPY * self.copied_bytes), _MOST_WORK_WITH_COPIES)

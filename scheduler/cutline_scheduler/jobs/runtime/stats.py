@@ -93,7 +93,7 @@ class JobStats:
         entries = [self._entries.get(id) for id in sources]
         tasks = self._settings.partitions + sum(len(entry.specs) for entry in entries if entry)
         if stage is not None and (own := self._entries.get(stage)):
-            tasks += sum(map(len, own.planned.splits.values()))
+            tasks += own.planned.scan_tasks
         return tasks <= LIGHT_TASKS
 
     def extend(self, step: Step) -> None:

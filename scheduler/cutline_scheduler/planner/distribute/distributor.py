@@ -160,8 +160,7 @@ class Distributor:
         for leaf in fragment.leaves:
             match leaf:
                 case Scan():
-                    total += leaf.table.work([place for place in leaf.wanted.values() if isinstance(place, int)])
-                    total += leaf.table.rows
+                    total += leaf.work + leaf.table.rows
                 case Read():
                     total += (await self.measure(leaf.exchange)).bytes_out
                 case Constant():

@@ -31,7 +31,7 @@ def block_bytes(capacity: Capacity) -> int:
 
 def may_have_many_runs(exchange: StageOutput, planned: PlannedStage, width: int) -> bool:
     """Whether planning should wait to count them."""
-    producers = max(width, sum(map(len, planned.splits.values())))
+    producers = max(width, planned.scan_tasks)
     return producers >= _MANY_TASKS or _bytes(exchange.rows, len(exchange.columns)) > _LARGE
 
 

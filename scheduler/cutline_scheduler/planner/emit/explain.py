@@ -97,7 +97,7 @@ class StageText:
 
     def outline(self) -> str:
         stage, reason = self._planned.stage, self._planned.serial_reason
-        splits = len(stage.in_place.blocks) if stage.in_place else sum(map(len, self._planned.splits.values()))
+        splits = len(stage.in_place.blocks) if stage.in_place else self._planned.scan_tasks
         lines = [clipped(f"Stage {stage.id}{f' ({splits} splits)' if splits > 1 else ''} -> {self.destination()}")]
         if stage.merges:
             lines.append("  Merge runs")
@@ -242,6 +242,8 @@ class StageText:
             notes.append(f"{len(snapshot.unlisted):,} more folders skipped")
         if scan.whole and any(map(is_shared, self._leaves)):
             notes.append("whole in each task")
+        if scan.follows:
+            notes.append(f"by each task's range of {self._show.columns([scan.follows.leader])}")
         return f"Scan {self._labels.aliased_table(scan)}" + (f" ({', '.join(notes)})" if notes else "")
 
     def _read(self, node: Read) -> str:

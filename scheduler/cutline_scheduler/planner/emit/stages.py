@@ -57,6 +57,7 @@ from cutline_scheduler.planner.logical.nodes import (
 )
 from cutline_scheduler.planner.physical.exchange_types import restored
 from cutline_scheduler.planner.physical.fragment import Read, StageOutput, is_shared
+from cutline_scheduler.planner.physical.scan_splits import scan_splits
 from cutline_scheduler.plans import PlannedStage, StageStats
 from cutline_scheduler.sources.splits import Sharing
 
@@ -100,7 +101,7 @@ class StageBuilder:
         reason = serial_reason or leaves.serial_reason
         rows = sum(map(_source_rows, node.walk())) if reason else 0
         self.stages.append(
-            PlannedStage(stage, leaves.splits, frozenset(leaves.splittable), reason, repeatable, scan_rows=rows)
+            PlannedStage(stage, leaves.splits(), frozenset(leaves.splittable), reason, repeatable, scan_rows=rows)
         )
         self.trees.append(node)
         return stage.id
@@ -165,6 +166,7 @@ class StageBuilder:
         """How the tasks of this stage share its scans. What they read whole counts as far as it has been measured."""
         whole = (node.exchange.stage for node in root.walk() if isinstance(node, Read) and not is_shared(node))
         copied = sum(self.measures[stage].bytes_out for stage in whole if stage in self.measures)
+        copied += sum(node.work for node in root.walk() if isinstance(node, Scan) and node.whole)
         return Sharing(self._settings.split_bytes, self._slots, copied, self.calls_python(root))
 
     def calls_python(self, *roots: Node) -> bool:
@@ -180,7 +182,7 @@ class _Leaves:
         self._sharing = builder.sharing(root)
         self.inputs: list[Input] = []
         self.beside: dict[str, Input] = {}  # What operators read, and the SQL does not.
-        self.splits: dict[str, tuple[Split, ...]] = {}
+        self._shared: dict[int, dict[Scan, str]] = {}  # Each branch's scans, with their names.
         self.splittable: set[str] = set()
         self.serial_reason: str | None = None
 
@@ -188,7 +190,7 @@ class _Leaves:
         name, names = f"input{len(self.inputs)}", self._builder.names
         if isinstance(leaf, Scan):
             columns = tuple(Column(column, names.type(column).sql) for column in leaf.columns)
-            self.inputs.append(Input(name, columns, self._files(name, leaf), branch))
+            self.inputs.append(Input(name, columns, self._files(name, leaf, branch), branch))
             return NamedInput(leaf, name, name, branch)
         assert isinstance(leaf, Read | Constant)
         source = InlineRows(leaf.ipc) if isinstance(leaf, Constant) else self._shuffle(name, leaf, branch)
@@ -197,13 +199,20 @@ class _Leaves:
         sql = f"({printer.query(values, lambda _: name)})" if any(values.expressions) else name
         return NamedInput(leaf, name, sql, branch)
 
-    def _files(self, name: str, leaf: Scan) -> Files:
+    def splits(self) -> dict[str, tuple[Split, ...]]:
+        return {
+            names[scan]: splits
+            for names in self._shared.values()
+            for scan, splits in scan_splits(list(names), self._sharing).items()
+        }
+
+    def _files(self, name: str, leaf: Scan, branch: int) -> Files:
         scan = leaf.table.scan(leaf.wanted)
         if leaf.first_split:
             return Files(scan, leaf.table.splits(leaf.wanted, leaf.pruning, self._sharing)[0])
         if leaf.whole:
             return Files(scan, leaf.table.whole(leaf.wanted, leaf.pruning))
-        self.splits[name] = leaf.table.splits(leaf.wanted, leaf.pruning, self._sharing)
+        self._shared.setdefault(branch, {})[leaf] = name
         self.serial_reason = self.serial_reason or leaf.table.serial_reason
         return Files(scan)
 

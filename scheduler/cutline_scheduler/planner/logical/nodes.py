@@ -9,6 +9,7 @@ from cutline_common.sql.expressions import ColumnRef, Expr, Infix, compare, ref,
 from cutline_scheduler.planner.logical.calls import Call, SortKey, WindowCall
 from cutline_scheduler.planner.logical.in_lists import probed_lists
 from cutline_scheduler.sources import Table
+from cutline_scheduler.sources.pairing import KeyedScan
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,15 @@ class Many(Node):
         return replace(self, children=tuple(inputs))
 
 
+@dataclass(frozen=True)
+class Follows:
+    """A task reads the part of a scan whose `key` could equal the column `leader` in its split of another."""
+
+    leader: str
+    key: str
+    least_tasks: int  # For the join's hash table to fit.
+
+
 @dataclass(frozen=True, eq=False)
 class Scan(Node):
     table: Table
@@ -73,6 +83,7 @@ class Scan(Node):
     conditions: tuple[Expr, ...] = ()  # Those of the filter above, which may rule files out.
     whole: bool = False  # Every task reads all of it.
     first_split: bool = False  # With `whole`: a sample is enough.
+    follows: Follows | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -82,6 +93,14 @@ class Scan(Node):
     def pruning(self) -> list[Expr]:
         """The conditions by which files may be left out."""
         return [each for each in self.conditions if not (each.volatile or each.calls_python or probed_lists([each]))]
+
+    @property
+    def work(self) -> int:
+        """The bytes to decode."""
+        return self.table.work([place for place in self.wanted.values() if isinstance(place, int)])
+
+    def keyed(self, key: str) -> KeyedScan:
+        return KeyedScan(self.table, self.wanted, self.pruning, key)
 
 
 @dataclass(frozen=True, eq=False)

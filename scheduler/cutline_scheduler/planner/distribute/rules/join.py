@@ -24,13 +24,15 @@ from cutline_scheduler.planner.distribute.rules.join_sides import (
     worth_copying,
 )
 from cutline_scheduler.planner.distribute.rules.mark_join import is_plain_in, rewrite_mark_join
+from cutline_scheduler.planner.distribute.rules.paired_join import paired_join
 from cutline_scheduler.planner.distribute.rules.range_join import distribute_range_join
 from cutline_scheduler.planner.distribute.sizing import GUESSED_COLUMN_BYTES
-from cutline_scheduler.planner.logical.nodes import Join
+from cutline_scheduler.planner.logical.nodes import Join, Scan
 from cutline_scheduler.planner.physical.fragment import Fragment, Ready
 
 # Past this, reading a side in every task costs more than a stage that reads it once.
 DIRECT_BYTES = 16 * MIB
+_WORTH_PAIRING_BYTES = 4 * MIB
 
 
 async def distribute_join(node: Join, distributor: Distributor) -> Fragment:
@@ -45,6 +47,10 @@ async def distribute_join(node: Join, distributor: Distributor) -> Fragment:
     shuffles = bool(keys) or is_plain_in(node, distributor)
     limit = distributor.settings.broadcast_bytes if shuffles else float("inf")
 
+    if min(map(_scanned_bytes, (left, right))) > min(limit, _WORTH_PAIRING_BYTES) > 0 and (
+        paired := paired_join(node, keys, left, right, distributor)
+    ):
+        return paired
     if node.kind in COPIES_RIGHT and (copy := await _direct(right, left, limit, distributor)):
         return joined(node, left, copy)
     if node.kind in COPIES_LEFT and (copy := await _direct(left, right, limit, distributor)):
@@ -66,6 +72,10 @@ async def distribute_join(node: Join, distributor: Distributor) -> Fragment:
         return await shuffle_join(node, keys, left, right, unfiltered_rows, distributor)
     sides = [Ready(left), Ready(await distributor.stored(right))]
     return await distributor.distribute(rewrite_mark_join(node.with_inputs(sides), distributor))
+
+
+def _scanned_bytes(side: Fragment) -> int:
+    return sum(leaf.work for leaf in side.leaves if isinstance(leaf, Scan) and not leaf.whole)
 
 
 async def _direct(side: Fragment, other: Fragment, limit: float, distributor: Distributor) -> Fragment | None:

@@ -9,22 +9,20 @@ from dataclasses import dataclass, replace
 from cutline_common import ipc
 from cutline_common.config.settings import MIB
 from cutline_common.plan.stages import ReadMode
-from cutline_common.sql.expressions import Cast, ColumnRef, Infix, InList
+from cutline_common.sql.expressions import Infix, InList
 from cutline_common.sql.types import SqlType
 from cutline_scheduler.planner.distribute.distributor import Distributor
 from cutline_scheduler.planner.distribute.rules.join_sides import (
-    COPIES_LEFT,
-    COPIES_RIGHT,
     DROPS_LEFT,
     DROPS_RIGHT,
     hashes_alike,
     mirrored,
+    traced,
+    with_scans,
 )
 from cutline_scheduler.planner.distribute.waiting import together
-from cutline_scheduler.planner.logical.names import Names
 from cutline_scheduler.planner.logical.nodes import (
     SAME,
-    Aggregate,
     Constant,
     Filter,
     Join,
@@ -32,7 +30,6 @@ from cutline_scheduler.planner.logical.nodes import (
     JoinKind,
     Node,
     Opaque,
-    Project,
     Scan,
     is_deterministic,
 )
@@ -80,10 +77,10 @@ def _targets(node: Join, distributor: Distributor) -> list[_Target]:
     """The scans under the left side that the right one might prune."""
     targets = []
     for comparison in () if node.asof else node.comparisons:
-        traced = _traced(node.left, comparison.left, distributor.names)
-        if not traced or comparison.operator not in _OPERATORS or not hashes_alike(comparison, distributor.names):
+        found = traced(node.left, comparison.left, distributor.names)
+        if not found or comparison.operator not in _OPERATORS or not hashes_alike(comparison, distributor.names):
             continue
-        scan, column, casts = traced
+        scan, column, casts = found
         table, at = scan.table, scan.wanted[column]
         if not table.snapshot.knows_bounds or not isinstance(at, int) or distributor.names.collation(comparison.left):
             continue
@@ -91,38 +88,6 @@ def _targets(node: Join, distributor: Distributor) -> list[_Target]:
             targets.append(_Target(scan, comparison, ranges))
     # If its stage were lost and run again, the side must give the keys that the files were chosen by.
     return targets if targets and all(map(is_deterministic, (node.right, *distributor.ctes))) else []
-
-
-def _traced(node: Node, column: str, names: Names) -> tuple[Scan, str, tuple[SqlType, ...]] | None:
-    """The scan whose rows of some values of a column make only the node's of those values, and the casts between."""
-    casts: tuple[SqlType, ...] = ()
-    while not isinstance(node, Scan):
-        match node:
-            case Filter():
-                node = node.input
-            case Aggregate(sets=None) if column in node.groups:
-                node = node.input
-            case Join() if column in node.left.columns and node.kind in COPIES_RIGHT:
-                node = node.left
-            case Join(asof=False) if column in node.right.columns and node.kind in COPIES_LEFT:
-                node = node.right
-            case Project():
-                match node.outputs[column]:
-                    case ColumnRef(name=name):
-                        pass
-                    case Cast(operand=ColumnRef(name=name)) if _keeps_order(names.type(name), names.type(column)):
-                        casts = (names.type(column), *casts)
-                    case _:
-                        return None
-                node, column = node.input, name
-            case _:
-                return None
-    return node, column, casts
-
-
-def _keeps_order(source: SqlType, target: SqlType) -> bool:
-    exact = all(type_.is_integer or type_.kind == "DECIMAL" for type_ in (source, target))
-    return exact or source == target or (source.kind, target.kind) == ("DATE", "TIMESTAMP")
 
 
 async def _pruned(large: Node, small: Node, targets: list[_Target], distributor: Distributor) -> list[Fragment]:
@@ -142,7 +107,7 @@ async def _pruned(large: Node, small: Node, targets: list[_Target], distributor:
         for each, files in zip(targets, found, strict=True):
             if files is not None:
                 tables[each.scan] = tables[each.scan].narrowed({*files, *each.ranges.unknown})
-        large = _with_scans(large, {scan: replace(scan, table=table) for scan, table in tables.items()})
+        large = with_scans(large, {scan: replace(scan, table=table) for scan, table in tables.items()})
     return [await distributor.distribute(large), side]
 
 
@@ -179,10 +144,3 @@ async def _matching_files(target: _Target, keys: Fragment, distributor: Distribu
     if measured.inline is None:
         return None
     return [number for stream in measured.inline for number in ipc.to_table(stream).column(0).to_pylist()]
-
-
-def _with_scans(node: Node, scans: dict[Scan, Scan]) -> Node:
-    if isinstance(node, Scan):
-        return scans.get(node, node)
-    inputs = [_with_scans(each, scans) for each in node.inputs]
-    return node if inputs == list(node.inputs) else node.with_inputs(inputs)

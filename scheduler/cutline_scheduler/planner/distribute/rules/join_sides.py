@@ -2,10 +2,20 @@
 
 from dataclasses import replace
 
-from cutline_common.sql.expressions import MIRRORED
+from cutline_common.sql.expressions import MIRRORED, Cast, ColumnRef
+from cutline_common.sql.types import SqlType
 from cutline_scheduler.planner.distribute.distributor import Distributor
 from cutline_scheduler.planner.logical.names import Names
-from cutline_scheduler.planner.logical.nodes import Join, JoinCondition, JoinKind
+from cutline_scheduler.planner.logical.nodes import (
+    Aggregate,
+    Filter,
+    Join,
+    JoinCondition,
+    JoinKind,
+    Node,
+    Project,
+    Scan,
+)
 from cutline_scheduler.planner.physical.fragment import Fragment
 from cutline_scheduler.planner.physical.properties import Properties
 
@@ -58,3 +68,42 @@ def joined(node: Join, left: Fragment, right: Fragment) -> Fragment:
     else:
         rows = left.rows
     return Fragment(result, rows, Properties(hashed_on), left.serial_reason or right.serial_reason)
+
+
+def traced(node: Node, column: str, names: Names) -> tuple[Scan, str, tuple[SqlType, ...]] | None:
+    """The scan whose rows of some values of a column make only the node's of those values, and the casts between."""
+    casts: tuple[SqlType, ...] = ()
+    while not isinstance(node, Scan):
+        match node:
+            case Filter():
+                node = node.input
+            case Aggregate(sets=None) if column in node.groups:
+                node = node.input
+            case Join() if column in node.left.columns and node.kind in COPIES_RIGHT:
+                node = node.left
+            case Join(asof=False) if column in node.right.columns and node.kind in COPIES_LEFT:
+                node = node.right
+            case Project():
+                match node.outputs[column]:
+                    case ColumnRef(name=name):
+                        pass
+                    case Cast(operand=ColumnRef(name=name)) if _keeps_order(names.type(name), names.type(column)):
+                        casts = (names.type(column), *casts)
+                    case _:
+                        return None
+                node, column = node.input, name
+            case _:
+                return None
+    return node, column, casts
+
+
+def _keeps_order(source: SqlType, target: SqlType) -> bool:
+    exact = all(type_.is_integer or type_.kind == "DECIMAL" for type_ in (source, target))
+    return exact or source == target or (source.kind, target.kind) == ("DATE", "TIMESTAMP")
+
+
+def with_scans(node: Node, scans: dict[Scan, Scan]) -> Node:
+    if isinstance(node, Scan):
+        return scans.get(node, node)
+    inputs = [with_scans(each, scans) for each in node.inputs]
+    return node if inputs == list(node.inputs) else node.with_inputs(inputs)
