@@ -19,7 +19,9 @@ class Settings:
         0, "Scan bytes per task. 1 gives each row group its own task. 0 shares each scan among the cluster's slots."
     )
     broadcast_bytes: int = _setting(
-        64 * MIB, "Largest join side to copy to every task. 0 turns broadcast off wherever a shuffle can do the job."
+        256 * MIB,
+        "Largest join side to copy to every task, up to an eighth of a slot's memory. "
+        "0 turns broadcast off wherever a shuffle can do the job.",
     )
     key_filter_bytes: int = _setting(
         32 * MIB, "Largest set of join keys that filters the other side ahead of its shuffle. 0 turns that off."

@@ -24,6 +24,7 @@ from cutline_scheduler.sources.blocks import ordered_blocks
 
 # With less input than this, a second stage costs more than it saves.
 ONE_TASK_BYTES = 8 * MIB
+_COPIES_A_SLOTFUL = 8
 
 Rule = Callable[[Any, "Distributor"], Coroutine[Any, Any, Fragment]]
 
@@ -55,6 +56,11 @@ class Distributor:
     def width(self) -> int:
         """How many tasks a stage is expected to have."""
         return self.settings.partitions or max(1, self.capacity.slots)
+
+    @property
+    def broadcast_bytes(self) -> int:
+        """The largest join side to copy to every task, which must hold it and its hash table."""
+        return min(self.settings.broadcast_bytes, max(self.capacity.slot_memory // _COPIES_A_SLOTFUL, MIB))
 
     async def distribute(self, node: Node) -> Fragment:
         return await self._rules[type(node)](node, self)

@@ -70,6 +70,8 @@ class _Pruner:
                 return node.with_inputs([self._below(node.input, needed, True)])
             case Distinct():
                 used = needed | set(node.keys)
+                if _is_distinct(node.input, node.keys):
+                    return self._below(node.input, needed, ordered)
                 if used == set(node.keys):
                     return self._below(Aggregate(node.input, node.keys, {}), needed, ordered)
                 return self._over(node, used | {key.column for key in node.order}, ordered=not node.order)
@@ -103,6 +105,11 @@ class _Pruner:
         return node.with_inputs(
             [self.prune(child, used & set(child.columns), ordered=ordered) for child in node.inputs]
         )
+
+
+def _is_distinct(node: Node, keys: tuple[str, ...]) -> bool:
+    """DuckDB writes a DISTINCT above each INTERSECT and EXCEPT, whose rows differ already."""
+    return isinstance(node, SetOperation) and not node.operator.endswith("ALL") and set(node.columns) <= set(keys)
 
 
 def _narrowed(node: Node, conditions: tuple[Expr, ...]) -> Node:

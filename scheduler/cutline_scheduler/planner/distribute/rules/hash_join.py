@@ -54,11 +54,11 @@ async def shuffle_join(
     build = await distributor.hashed(right, [key.right for key in routing])
     built = await distributor.measure(build)
     build = replace(build, rows=built.rows)
-    small = distributor.settings.broadcast_bytes > 0 and built.bytes_out <= distributor.settings.broadcast_bytes
-    if node.kind in COPIES_RIGHT and small and worth_copying(built.rows, left, distributor):
-        return joined(node, left, build.read(ReadMode.WHOLE))
     if in_place and not _is_hot(built):
         return joined(node, left, build.read(ReadMode.HASH))
+    small = distributor.broadcast_bytes > 0 and built.bytes_out <= distributor.broadcast_bytes
+    if node.kind in COPIES_RIGHT and small and worth_copying(built.rows, left, distributor):
+        return joined(node, left, build.read(ReadMode.WHOLE))
 
     if node.kind in DROPS_LEFT:
         left = _without_nulls(left, [key.left for key in keys if key.operator == "="])

@@ -1,9 +1,10 @@
 """Joins. ASOF and range joins have rules of their own. For the rest, in order of preference:
 
-1. Each task reads a small side for itself, so a star join is one stage.
-2. Both sides are hashed on the keys already.
-3. The build side is computed and measured. If it is small, it is broadcast.
-4. Both sides are shuffled on the keys, the probe side filtered first by the build side's keys.
+1. Both sides are hashed on the keys already.
+2. Both sides' files lie in the order of a key, and each task reads the same range of both.
+3. Each task reads a small side for itself, so a star join is one stage.
+4. The build side is computed and measured. If it is small, it is broadcast.
+5. Both sides are shuffled on the keys, the probe side filtered first by the build side's keys.
 
 A side that keeps its unmatched rows is never copied, or each task would output them.
 """
@@ -19,20 +20,23 @@ from cutline_scheduler.planner.distribute.rules.join_pruning import distribute_s
 from cutline_scheduler.planner.distribute.rules.join_sides import (
     COPIES_LEFT,
     COPIES_RIGHT,
+    direct_copy,
     joined,
+    keeps_all_rows,
     mirrored,
+    picks_rows,
     worth_copying,
 )
 from cutline_scheduler.planner.distribute.rules.mark_join import is_plain_in, rewrite_mark_join
 from cutline_scheduler.planner.distribute.rules.paired_join import paired_join
 from cutline_scheduler.planner.distribute.rules.range_join import distribute_range_join
 from cutline_scheduler.planner.distribute.sizing import GUESSED_COLUMN_BYTES
-from cutline_scheduler.planner.logical.nodes import Join, Scan
+from cutline_scheduler.planner.logical.nodes import Filter, Join, JoinKind, Scan
 from cutline_scheduler.planner.physical.fragment import Fragment, Ready
 
-# Past this, reading a side in every task costs more than a stage that reads it once.
-DIRECT_BYTES = 16 * MIB
 _WORTH_PAIRING_BYTES = 4 * MIB
+_MOST_GUESSED_BYTES = 512 * MIB
+_FAR_LIGHTER = 4
 
 
 async def distribute_join(node: Join, distributor: Distributor) -> Fragment:
@@ -45,24 +49,27 @@ async def distribute_join(node: Join, distributor: Distributor) -> Fragment:
         return joined(node, *small)
     keys = hash_keys(node, distributor)
     shuffles = bool(keys) or is_plain_in(node, distributor)
-    limit = distributor.settings.broadcast_bytes if shuffles else float("inf")
+    limit = distributor.broadcast_bytes if shuffles else float("inf")
 
-    if min(map(_scanned_bytes, (left, right))) > min(limit, _WORTH_PAIRING_BYTES) > 0 and (
-        paired := paired_join(node, keys, left, right, distributor)
-    ):
-        return paired
-    if node.kind in COPIES_RIGHT and (copy := await _direct(right, left, limit, distributor)):
-        return joined(node, left, copy)
-    if node.kind in COPIES_LEFT and (copy := await _direct(left, right, limit, distributor)):
-        return joined(mirrored(node), right, copy)
     if keys and aligned(keys, left, right):
         return joined(node, left, right)
+    worth_pairing = limit and min(map(_scanned_bytes, (left, right))) > min(limit, _WORTH_PAIRING_BYTES)
+    if worth_pairing and (paired := paired_join(node, keys, left, right, distributor)):
+        return paired
+    if node.kind in COPIES_RIGHT and (copy := await direct_copy(right, left, limit, distributor)):
+        return joined(node, left, copy)
+    if node.kind in COPIES_LEFT and (copy := await direct_copy(left, right, limit, distributor)):
+        # DuckDB chose the side to hash, knowing the filters. That stands unless it is plainly the larger.
+        stands = keys and (right.rows <= left.rows or any(isinstance(each, Filter) for each in right.node.walk()))
+        return joined(node, copy, right) if stands else joined(mirrored(node), right, copy)
     if not shuffles:
         return _without_keys(node, left, right, distributor)
 
+    if node.kind is JoinKind.INNER and _is_far_lighter(left, right) and _may_be_copied(left, right, distributor):
+        node, left, right = mirrored(node), right, left
+        keys = hash_keys(node, distributor)
     unfiltered_rows = right.rows
-    guess = right.rows * len(right.node.columns) * GUESSED_COLUMN_BYTES
-    if node.kind in COPIES_RIGHT and limit and (guess <= 8 * limit or not keys):
+    if node.kind in COPIES_RIGHT and limit and (_may_be_copied(right, left, distributor) or not keys):
         exchange = distributor.plain(right, "broadcast", any_order=True)
         size = await distributor.measure(exchange)
         if size.bytes_out <= limit and worth_copying(size.rows, left, distributor):
@@ -78,10 +85,21 @@ def _scanned_bytes(side: Fragment) -> int:
     return sum(leaf.work for leaf in side.leaves if isinstance(leaf, Scan) and not leaf.whole)
 
 
-async def _direct(side: Fragment, other: Fragment, limit: float, distributor: Distributor) -> Fragment | None:
-    if not limit or not worth_copying(side.rows, other, distributor):
-        return None
-    return await distributor.repeated(side, min(limit, DIRECT_BYTES))
+def _guessed_bytes(side: Fragment) -> float:
+    return side.rows * len(side.node.columns) * GUESSED_COLUMN_BYTES
+
+
+def _is_far_lighter(side: Fragment, other: Fragment) -> bool:
+    """Whether it is one filtered table, narrow enough to be the better one to move though it may have more rows."""
+    return picks_rows(side) and _guessed_bytes(side) * _FAR_LIGHTER <= _guessed_bytes(other)
+
+
+def _may_be_copied(side: Fragment, other: Fragment, distributor: Distributor) -> bool:
+    """Whether that is likely enough to store it unhashed, which costs another pass if it proves too large."""
+    limit = distributor.broadcast_bytes
+    if keeps_all_rows(side):
+        return _guessed_bytes(side) <= limit and worth_copying(side.rows, other, distributor)
+    return _guessed_bytes(side) <= min(8 * limit, _MOST_GUESSED_BYTES)
 
 
 def _without_keys(node: Join, left: Fragment, right: Fragment, distributor: Distributor) -> Fragment:

@@ -9,14 +9,15 @@ from dataclasses import dataclass, replace
 from cutline_common import ipc
 from cutline_common.config.settings import MIB
 from cutline_common.plan.stages import ReadMode
-from cutline_common.sql.expressions import Infix, InList
 from cutline_common.sql.types import SqlType
 from cutline_scheduler.planner.distribute.distributor import Distributor
 from cutline_scheduler.planner.distribute.rules.join_sides import (
+    DIRECT_BYTES,
     DROPS_LEFT,
     DROPS_RIGHT,
     hashes_alike,
     mirrored,
+    picks_rows,
     traced,
     with_scans,
 )
@@ -24,7 +25,6 @@ from cutline_scheduler.planner.distribute.waiting import together
 from cutline_scheduler.planner.logical.nodes import (
     SAME,
     Constant,
-    Filter,
     Join,
     JoinCondition,
     JoinKind,
@@ -38,7 +38,6 @@ from cutline_scheduler.plans import FOR_THE_PLANNER
 from cutline_scheduler.sources.pruning import FileRanges
 
 _LEAST_WORK = MIB  # A smaller table is read before another stage could start.
-_DIRECT_BYTES = 16 * MIB  # A side that costs less is computed again for the join, and is not stored.
 _FEW_KEYS = 10_000
 _MOST_KEYS = 5_000_000
 _ROWS_A_KEY = 10  # Of the table, for the keys to be worth sorting.
@@ -93,8 +92,8 @@ def _targets(node: Join, distributor: Distributor) -> list[_Target]:
 async def _pruned(large: Node, small: Node, targets: list[_Target], distributor: Distributor) -> list[Fragment]:
     side = await distributor.distribute(small)
     most = min(_MOST_KEYS, max(_FEW_KEYS, _rows(targets) // _ROWS_A_KEY))
-    few = side.rows <= most * (_PICKED_SHARE if _picks_rows(side) else 1)
-    keys = await distributor.repeated(side, _DIRECT_BYTES) if few else None
+    few = side.rows <= most * (_PICKED_SHARE if picks_rows(side) else 1)
+    keys = await distributor.repeated(side, DIRECT_BYTES) if few else None
     if few and not keys:
         exchange = distributor.plain(side)
         rows = (await distributor.measure(exchange)).rows
@@ -109,14 +108,6 @@ async def _pruned(large: Node, small: Node, targets: list[_Target], distributor:
                 tables[each.scan] = tables[each.scan].narrowed({*files, *each.ranges.unknown})
         large = with_scans(large, {scan: replace(scan, table=table) for scan, table in tables.items()})
     return [await distributor.distribute(large), side]
-
-
-def _picks_rows(side: Fragment) -> bool:
-    """Whether it is one table, of which a filter picks some values. A guess at its rows takes no account of that."""
-    conditions = (each for node in side.node.walk() if isinstance(node, Filter) for each in node.conditions)
-    return len(side.leaves) == 1 and any(
-        isinstance(each, InList) or (isinstance(each, Infix) and each.operator == "=") for each in conditions
-    )
 
 
 async def _matching_files(target: _Target, keys: Fragment, distributor: Distributor) -> list[int] | None:

@@ -1,8 +1,10 @@
 """What each kind of join allows to be done with its sides."""
 
 from dataclasses import replace
+from math import isfinite
 
-from cutline_common.sql.expressions import MIRRORED, Cast, ColumnRef
+from cutline_common.config.settings import MIB
+from cutline_common.sql.expressions import MIRRORED, Cast, ColumnRef, Infix, InList
 from cutline_common.sql.types import SqlType
 from cutline_scheduler.planner.distribute.distributor import Distributor
 from cutline_scheduler.planner.logical.names import Names
@@ -35,7 +37,11 @@ COPIES_LEFT = {JoinKind.INNER, JoinKind.RIGHT, JoinKind.RIGHT_SEMI, JoinKind.RIG
 DROPS_LEFT = COPIES_LEFT | {JoinKind.SEMI}
 DROPS_RIGHT = (COPIES_RIGHT - {JoinKind.MARK}) | {JoinKind.RIGHT_SEMI}
 
+# Past this, reading a side in every task costs more than a stage that reads it once.
+DIRECT_BYTES = 16 * MIB
+_FEW_TASKS = 3  # So many can each decode a table in the time that it takes to store it and send it to them.
 _FEW_ROWS = 100_000
+_SHUFFLE_COST = 2  # Of a row, in the time to hash it.
 
 
 def mirrored(node: Join) -> Join:
@@ -51,14 +57,35 @@ def hashes_alike(comparison: JoinCondition, names: Names) -> bool:
 
 def worth_copying(rows: float, other: Fragment, distributor: Distributor) -> bool:
     """Whether a copy in every task is less work than shuffling both sides."""
-    return rows <= _FEW_ROWS or rows * distributor.width <= 2 * other.rows
+    return rows <= _FEW_ROWS or rows * (distributor.width - 1) <= _SHUFFLE_COST * (rows + other.rows)
+
+
+async def direct_copy(side: Fragment, other: Fragment, limit: float, distributor: Distributor) -> Fragment | None:
+    """The side as each task computes it for itself, if that is the cheapest way to give it to them all."""
+    if not limit or not worth_copying(side.rows, other, distributor):
+        return None
+    no_dearer = distributor.width <= _FEW_TASKS and keeps_all_rows(side) and side.rows <= other.rows
+    return await distributor.repeated(side, limit if no_dearer and isfinite(limit) else min(limit, DIRECT_BYTES))
+
+
+def keeps_all_rows(side: Fragment) -> bool:
+    """Whether it is all the rows of a table, so that its size is known."""
+    return all(isinstance(node, Scan | Project) for node in side.node.walk())
+
+
+def picks_rows(side: Fragment) -> bool:
+    """Whether it is one table, of which a filter picks some values. A guess at its rows takes no account of that."""
+    conditions = (each for node in side.node.walk() if isinstance(node, Filter) for each in node.conditions)
+    return len(side.leaves) == 1 and any(
+        isinstance(each, InList) or (isinstance(each, Infix) and each.operator == "=") for each in conditions
+    )
 
 
 def joined(node: Join, left: Fragment, right: Fragment) -> Fragment:
     """The join of two sides that are in the right tasks."""
     result = node.with_inputs([left.node, right.node])
     lefts, rights = left.properties.hashed_on, right.properties.hashed_on
-    hashed_on = lefts if node.kind in COPIES_RIGHT else rights if node.kind in COPIES_LEFT else ()
+    hashed_on = (lefts if node.kind in COPIES_RIGHT else ()) or (rights if node.kind in COPIES_LEFT else ())
     if node.kind is JoinKind.INNER and lefts and rights:
         hashed_on = tuple(ours | theirs for ours, theirs in zip(lefts, rights, strict=True))
     if node.kind in (JoinKind.RIGHT_SEMI, JoinKind.RIGHT_ANTI):

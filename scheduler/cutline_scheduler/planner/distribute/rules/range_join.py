@@ -21,7 +21,7 @@ from cutline_scheduler.planner.distribute.waiting import together
 from cutline_scheduler.planner.logical.calls import Call, SortKey
 from cutline_scheduler.planner.logical.in_lists import probed_lists
 from cutline_scheduler.planner.logical.names import Computed, Names
-from cutline_scheduler.planner.logical.nodes import Aggregate, Filter, Join, JoinKind, Node, extend
+from cutline_scheduler.planner.logical.nodes import Aggregate, Filter, Join, JoinKind, Node, Opaque, extend
 from cutline_scheduler.planner.physical.exchange_types import hash_key, range_key, restored
 from cutline_scheduler.planner.physical.fragment import Fragment, Read, Ready, StageOutput
 
@@ -74,7 +74,9 @@ async def _has_few_candidates(
     kind: JoinKind, overlap: Overlap, left: Fragment, right: Fragment, distributor: Distributor
 ) -> bool:
     """Whether a side is small enough to copy, and has few rows for each equality key."""
-    if left.rows * right.rows <= _ONE_TASK_PAIRS and await distributor.small(left, right):
+    if await distributor.small(left, right) and (
+        await _rows(left, distributor) * await _rows(right, distributor) <= _ONE_TASK_PAIRS
+    ):
         return True
     limit = distributor.settings.broadcast_bytes
     sides = [(right, [key.right for key in overlap.keys])] if kind in COPIES_RIGHT else []
@@ -91,6 +93,14 @@ async def _has_few_candidates(
     counts = Aggregate(copy.node, tuple(dict.fromkeys(keys)), {count: Call("count_star")})
     crowded = Filter(counts, (compare(ref(count), ">", Literal(str(_FEW_CANDIDATES))),))
     return not (await distributor.measure(distributor.plain(Fragment(crowded, 0).keeping([count])))).rows
+
+
+async def _rows(side: Fragment, distributor: Distributor) -> float:
+    """A closer guess, if its rows come from one stage, which has been measured."""
+    (leaf, *others), inner = side.leaves, side.node.walk()
+    if others or not isinstance(leaf, Read) or any(isinstance(node, Opaque) for node in inner):
+        return side.rows
+    return min(side.rows, (await distributor.measure(leaf.exchange)).rows)
 
 
 async def _swept(node: Join, overlap: Overlap, distributor: Distributor) -> Fragment:
