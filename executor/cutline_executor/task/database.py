@@ -10,8 +10,9 @@ from cutline_common.readers.database import open_database
 from cutline_common.sql.quoting import literal
 from cutline_common.storage.scope import Storage
 
-# DuckDB takes a shuffled input for a single row, so a fragment that has one keeps the scheduler's join order.
-JOIN_OPTIMIZERS = "join_order,build_side_probe_side"
+# DuckDB takes a shuffled input for a single row, and cannot compare the splits of paired scans.
+# So a task that has either keeps the scheduler's order of joins and aggregates.
+JOIN_OPTIMIZERS = "join_order,build_side_probe_side,partial_aggregate_pushdown"
 
 
 class TaskDatabase:
@@ -23,7 +24,7 @@ class TaskDatabase:
         shuffled = any(isinstance(each.source, Shuffle) for each in task.context.stage.inputs)
         wanted = {
             "TimeZone": task.context.settings.timezone,
-            "disabled_optimizers": JOIN_OPTIMIZERS if shuffled else "",
+            "disabled_optimizers": JOIN_OPTIMIZERS if shuffled or len(task.spec.partitions) > 1 else "",
         }
         for name, value in wanted.items():
             if self._settings.get(name) != value:
