@@ -75,7 +75,7 @@ def test_a_star_join_is_one_stage_and_the_group_reuses_a_shuffle(spread):
 def test_broadcast_is_chosen_from_the_measured_size(spread):
     spread.table("a", f"SELECT n FROM range({ROWS}) AS r(n)", group_rows=5000)
     spread.table("b", f"SELECT n, md5(n::VARCHAR) AS pad FROM range({ROWS // 2}) AS r(n)", group_rows=5000)
-    spread.set(broadcast_bytes=50_000)
+    spread.set(broadcast_bytes=50_000, read_in_place=False)
     assert outputs(spread.check("FROM a JOIN b USING (n) WHERE pad LIKE '%00'")) == ["broadcast", "result"]
     assert outputs(spread.check("FROM a JOIN b USING (n) WHERE pad LIKE '%0%'"))[-3:] == ["hash", "hash", "result"]
 

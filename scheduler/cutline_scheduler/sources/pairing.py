@@ -90,6 +90,7 @@ class _ByKeys(Sharing):
             for low, high in ranges:
                 wanted |= np.maximum(lows, low) <= np.minimum(highs, high)
             # A task reads one span of a file, so it also gets the row groups in between.
-            runs = (list(run) for _, run in groupby(np.flatnonzero(wanted), key=lambda at: units[at].part.index))
+            places: list[int] = np.flatnonzero(wanted).tolist()
+            runs = (list(run) for _, run in groupby(places, key=lambda at: units[at].part.index))
             groups.append([unit for run in runs for unit in units[run[0] : run[-1] + 1]])
         return groups
