@@ -11,7 +11,7 @@ from cutline_common.plan.scans import Split
 from cutline_common.plan.stages import Stage
 
 FOR_THE_PLANNER = "planner"  # The purpose of a plain output that no stage reads.
-SAMPLE = "sample"  # Of one whose size alone tells the planner something.
+SAMPLE = "sample"  # Of one that tells the planner how many groups there are.
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class StageStats:
     merge_tasks: int = 0  # If its runs are too many, how many to merge them into.
     sample: Callable[[], KeySample] | None = field(default=None, compare=False)  # Of a range exchange that has rows.
     must_move: bool = False  # It was to be read in place, but its blocks overlap or are too large.
-    inline: tuple[bytes, ...] | None = None  # The rows as IPC streams, if they are few and `FOR_THE_PLANNER`.
+    inline: tuple[bytes, ...] | None = None  # The rows as IPC streams, if they are few and the planner reads them.
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from cutline_common.sketch.kll import K, Sketch
 from cutline_scheduler.exchange.blocks import must_move
 from cutline_scheduler.exchange.counts import range_count, task_count
 from cutline_scheduler.exchange.merged_sketch import MergedSketch
-from cutline_scheduler.plans import FOR_THE_PLANNER, Capacity, KeySample, StageStats
+from cutline_scheduler.plans import FOR_THE_PLANNER, SAMPLE, Capacity, KeySample, StageStats
 
 _BLOCKS_A_RANGE = 8  # A halo costs a block, however few its rows.
 _HOT_SHARE = 0.1
@@ -61,7 +61,7 @@ class Exchange:
             )
         sketch = None if isinstance(self.stage.output, Plain) else self._decode(written)
         self._written[task] = written.rows, written.bytes_out
-        if self.stage.output == Plain(FOR_THE_PLANNER):
+        if self.stage.output in (Plain(FOR_THE_PLANNER), Plain(SAMPLE)):
             self._inline[task] = written.inline
         self.runs[task] = len(written.runs)
         if len(self._named) < _MOST_NAMED_HASHES:

@@ -1,51 +1,70 @@
-"""What the first rows of a plain scan say about its groups."""
+"""What the first rows of a scan say about its groups."""
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
-from cutline_common.sql.expressions import Literal, compare, ref, refs
-from cutline_common.sql.types import BIGINT
+from cutline_common import ipc
+from cutline_common.sql.expressions import Literal, call, compare, ref
+from cutline_common.sql.types import BIGINT, SqlType
 from cutline_scheduler.planner.distribute.distributor import Distributor
-from cutline_scheduler.planner.logical.calls import Call, WindowCall
-from cutline_scheduler.planner.logical.nodes import Filter, Limit, Node, Project, Scan, Window
+from cutline_scheduler.planner.logical.calls import Call
+from cutline_scheduler.planner.logical.nodes import Aggregate, Filter, Limit, Node, Project, Scan
 from cutline_scheduler.planner.physical.fragment import Fragment
 from cutline_scheduler.plans import SAMPLE
 
 SAMPLE_ROWS = 65_536
 WORTH_SAMPLING_ROWS = 1_000_000  # Below this, a wrong guess costs less than finding out.
 LIGHT_SHARE = 1 / 8  # Of a task's rows. Groups of no more unbalance a hash exchange by no more.
+MOST_GROUPS_A_ROW = 1 / 3  # With more, hashing the rows twice costs more than moving them all.
+
+
+class _Sample(NamedTuple):
+    rows: int  # That passed the filters.
+    largest: int  # The rows of its largest group.
+    groups: int
+    once: int  # The groups of one row.
+    twice: int
+
+    def groups_in(self, rows: float) -> float:
+        """Chao's estimate, which rests on the rare groups, so that common ones do not sway it."""
+        unseen = self.once**2 / (2 * (self.twice + 1))
+        return self.groups - (unseen and unseen * math.expm1(-max(0, rows / self.rows - 1) * self.once / unseen))
 
 
 async def reduces(groups: tuple[str, ...], source: Fragment, distributor: Distributor) -> bool:
-    """Whether a task has far fewer groups than rows. A plain scan is sampled to see; anything else is assumed to."""
-    if not _is_sampled(source):
+    """Whether a task has far fewer groups than rows. A scan is sampled to see; anything else is assumed to."""
+    if not (sample := await _sample(groups, source, distributor)):
         return True
-    repeated = await _rows_beyond(1, groups, source, distributor)
-    # As with birthdays, n rows of g groups hold about n * n / 2g repeats.
-    count = SAMPLE_ROWS**2 / (2 * repeated) if repeated else math.inf
-    return repeated > SAMPLE_ROWS / 4 or count < source.rows / distributor.width / 2
+    rows = source.rows / distributor.width * sample.rows / SAMPLE_ROWS
+    return sample.groups_in(rows) <= rows * MOST_GROUPS_A_ROW
 
 
 async def has_light_groups(groups: tuple[str, ...], source: Fragment, distributor: Distributor) -> bool:
     """Whether a sample shows every group to be a small part of a task's rows. Without one, no."""
-    most = int(SAMPLE_ROWS * LIGHT_SHARE / distributor.width)
-    return _is_sampled(source) and not await _rows_beyond(most, groups, source, distributor)
+    sample = await _sample(groups, source, distributor)
+    return sample is not None and sample.largest <= sample.rows * LIGHT_SHARE / distributor.width
 
 
-def _is_sampled(source: Fragment) -> bool:
-    return source.rows >= WORTH_SAMPLING_ROWS and all(isinstance(node, Scan | Project) for node in source.node.walk())
+async def _sample(groups: tuple[str, ...], source: Fragment, distributor: Distributor) -> _Sample | None:
+    scanned = all(isinstance(node, Scan | Filter | Project) for node in source.node.walk())
+    if source.rows < WORTH_SAMPLING_ROWS or not scanned or distributor.builder.calls_python(source.node):
+        return None
+    names = distributor.names
+    key, size = names.typed(SqlType.parse("UBIGINT")), names.typed(BIGINT)
+    hashes = Project(_first_rows(source.node), {key: call("hash", *map(ref, groups))})
+    rare = (Call("count_star", filter=compare(ref(size), "=", Literal(times))) for times in "12")
+    calls = {names.typed(SqlType.parse("HUGEINT")): Call("sum", (ref(size),))}
+    calls |= {names.typed(BIGINT): each for each in (Call("max", (ref(size),)), Call("count_star"), *rare)}
+    counts = Aggregate(Aggregate(hashes, (key,), {size: Call("count_star")}), (), calls)
+    measured = await distributor.measure(distributor.plain(Fragment(counts, 1), SAMPLE))
+    if not measured.inline:  # EXPLAIN runs nothing.
+        return None
+    sample = _Sample(*(int(column[0].as_py() or 0) for column in ipc.to_table(measured.inline[0]).columns))
+    return sample if sample.rows else None
 
 
-async def _rows_beyond(count: int, groups: tuple[str, ...], source: Fragment, distributor: Distributor) -> int:
-    """How many rows of the sample follow the first so many of their group. The size of a stage is the answer."""
-    sample = Limit(_first_split(source.keeping(groups).node), SAMPLE_ROWS)
-    number = distributor.names.typed(BIGINT, "row of its group")
-    numbered = Window(sample, {number: WindowCall(Call("row_number"), groups)})
-    beyond = Project(Filter(numbered, (compare(ref(number), ">", Literal(str(count))),)), refs([number]))
-    return (await distributor.measure(distributor.plain(Fragment(beyond, SAMPLE_ROWS), SAMPLE))).rows
-
-
-def _first_split(node: Node) -> Node:
+def _first_rows(node: Node) -> Node:
     if isinstance(node, Scan):
-        return replace(node, whole=True, first_split=True)
-    return node.with_inputs([_first_split(child) for child in node.inputs])
+        return Limit(replace(node, whole=True, first_split=True), SAMPLE_ROWS)
+    return node.with_inputs([_first_rows(child) for child in node.inputs])
