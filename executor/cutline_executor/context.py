@@ -40,6 +40,7 @@ class TaskContext:
     python: PythonCaller | None = None  # A slot always gives one.
     rows_in: int = 0
     rows_out: int = 0  # So far, for its progress.
+    rows_decoded: int = 0  # Likewise, of a split that Arrow reads.
     rows_borrowed: int = 0
     bytes_in: int = 0
     bytes_spilled: int = 0

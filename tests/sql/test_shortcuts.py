@@ -1,7 +1,9 @@
 """Plans that read, move or copy less than the plain one. Each gives DuckDB's answer, and is seen to be taken."""
 
+import pyarrow as pa
 import pytest
 
+import cutline
 from cutline_common.sql.quoting import literal
 
 ROWS = """
@@ -108,3 +110,45 @@ def test_counts_and_extremes_come_from_footers(twins):
     assert scans("max(i), min(n) FILTER (i > 300000)") and scans("max(i), min(n)", "WHERE i % 9 = 0")
     parquet_view(twins, "t", rows.replace("900000", "900001"), "FORMAT parquet")
     assert not scans("count(*), max(i), max(d)")
+
+
+def test_a_partial_aggregate_is_skipped_where_most_groups_are_rare(twins):
+    parquet_view(twins, "t", "SELECT range AS i, if(i % 3 = 0, 0, i) AS k FROM range(1_200_000)", "FORMAT parquet")
+    twins.set(partitions=2)
+
+    def scan(key):
+        sql = f"SELECT max(n), count(*) FROM (SELECT count(*) AS n FROM t WHERE i % 5 > 0 GROUP BY {key})"
+        return twins.check(sql)["stages"][1]["title"]
+
+    assert (scan("k"), scan("hash(k) % 50000")) == ("scan t", "scan t, aggregate")
+
+
+def decodes(report):
+    return {"decode" in task["phases"] for task in report["stages"][0]["tasks"]}
+
+
+PLAIN = """
+    SELECT range AS i, nullif(i % 9, 0)::UTINYINT AS n, n > 4 AS b, 'é' || n AS s, encode(s) AS raw, md5(s)::UUID AS u,
+        (n / 8)::DECIMAL(9, 2) AS d, if(n = 1, 'nan'::FLOAT, n) AS f, if(n = 2, 'infinity', make_timestamp(i)) AS ts,
+        ts::DATE AS day, make_time(n, 0, 0.5) AS hour
+    FROM range(250000)
+"""
+
+
+def test_arrow_reads_plain_columns(twins):
+    parquet_view(twins, "t", PLAIN, "ROW_GROUP_SIZE 30000")
+    twins.set(partitions=2)
+    for sql in ("FROM t", "SELECT s AS text, u, i + 1 AS j, i FROM t"):
+        assert decodes(twins.check(sql, ordered=True, distributed=False)) == {True}
+    assert decodes(twins.check("SELECT s FROM t WHERE n > 1", distributed=False)) == {False}
+
+
+def test_duckdb_reads_what_arrow_would_give_another_type(twins):
+    twins.table("t", pa.table({"at": pa.array(range(200_000), pa.timestamp("ms"))}), group_rows=200_000)
+    assert decodes(twins.check("FROM t", ordered=True, distributed=False)) == {False}
+
+
+def test_arrow_refuses_text_that_is_not_utf8(twins):
+    twins.table("t", pa.table({"s": pa.array([b"a"] * 200_000 + [b"\xff"] + [b"z"]).view(pa.string())}), 300_000)
+    with pytest.raises(cutline.QueryError, match=r"(?i)\.parquet.*UTF"):
+        twins.db.sql("FROM t").arrow()

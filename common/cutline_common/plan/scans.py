@@ -7,6 +7,8 @@ from enum import StrEnum
 from cutline_common.plan.records import Column, Record
 from cutline_common.sql.quoting import fold
 
+DECODED_ROWS = 100_000  # With fewer from each file, Arrow's reader saves less than it takes to read the footer again.
+
 
 class Format(StrEnum):
     PARQUET = "parquet"

@@ -143,6 +143,7 @@ class Stage(Record, frozen=True):
     counted: frozenset[str] = frozenset()  # Inputs whose size DuckDB must know, to choose a join's operator.
     tables: tuple[WholeTable, ...] = ()  # Those that a query that runs whole reads.
     functions: tuple[PythonFunction, ...] = ()  # Those that its SQL calls, which then runs in a worker process.
+    decoded: tuple[ComputeStep, ...] = ()  # Steps that do what its SQL does, for a task whose split Arrow can read.
 
     @property
     def has_side_effects(self) -> bool:

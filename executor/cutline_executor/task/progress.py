@@ -32,6 +32,8 @@ class Meter:
             share = share_of(self._split, self._connection.query_progress() / 100)
         except duckdb.ConnectionException:  # The task ended meanwhile.
             return None
+        if self._context.rows_decoded:
+            share = min(MOST_SHARE, self._context.rows_decoded / self._split.rows)
         scanned = int((share or 0) * self._split.rows)  # A scan counts its rows only when it ends.
         return TaskProgress(self._context.rows_in + scanned, self._context.rows_out, share)
 

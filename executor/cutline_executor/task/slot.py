@@ -20,6 +20,7 @@ from cutline_common.storage.scope import Storage
 from cutline_executor.context import TaskContext
 from cutline_executor.failures import query_error
 from cutline_executor.kernels.batches import conform
+from cutline_executor.operators.scan.decoding import decode
 from cutline_executor.operators.write import write_files
 from cutline_executor.options import ExecutorOptions
 from cutline_executor.shuffle.merge import segments
@@ -30,6 +31,7 @@ from cutline_executor.task.bypass import run_steps
 from cutline_executor.task.database import TaskDatabase
 from cutline_executor.task.fragment import FragmentRunner
 from cutline_executor.task.inputs import read_shuffle
+from cutline_executor.task.profile import is_profiled
 from cutline_executor.task.progress import Meter, counted
 from cutline_executor.task.python.messages import Start
 from cutline_executor.task.python.workers import Workers
@@ -135,6 +137,9 @@ class Slot:
 
         if stage.functions:
             return self.workers.fragment(context, read, held)
+        if stage.decoded and not is_profiled(context.task) and (rows := decode(stage.inputs[0], context, held)):
+            schema = context.arrow_schema(stage.columns)
+            return run_steps(stage.decoded, rows, schema.names, context), schema
         if isinstance(stage.select, str):
             return FragmentRunner(context, connection, read, held).open(stage.select)
         schema = context.arrow_schema(stage.columns)

@@ -35,7 +35,7 @@ from cutline_common.sql.quoting import identifier
 from cutline_common.sql.representable import ARROW
 from cutline_scheduler.planner.emit import branches
 from cutline_scheduler.planner.emit.branches import NamedInput
-from cutline_scheduler.planner.emit.bypass import bypass
+from cutline_scheduler.planner.emit.bypass import bypass, decoded
 from cutline_scheduler.planner.logical import printer
 from cutline_scheduler.planner.logical.in_lists import LongList, probed_lists
 from cutline_scheduler.planner.logical.names import Names
@@ -93,6 +93,8 @@ class StageBuilder:
         stage = Stage(
             len(self.stages), inputs, select, columns, output, write, setup, self._branches(named), tables=tables
         )
+        if steps := decoded(node, columns, casts, self.names):
+            stage = msgspec.structs.replace(stage, decoded=steps)
         if any(map(_chosen_by_size, node.walk())):
             stage = msgspec.structs.replace(stage, counted=frozenset(each.name for each in leaves.inputs))
         if isinstance(select, str) and (functions := self._called(select, *setup)):
