@@ -112,6 +112,15 @@ def test_counts_and_extremes_come_from_footers(twins):
     assert not scans("count(*), max(i), max(d)")
 
 
+def test_deleted_rows_count_in_a_lake_table_s_summary(twins):
+    twins.both("CREATE TABLE summarised AS SELECT range AS i FROM range(1_000_000)")
+    sql = "SELECT count(*), max(i) FROM summarised"
+    assert "scan" not in twins.check(sql, distributed=False)["stages"][0]["title"]
+    twins.both("DELETE FROM summarised WHERE i > 999_990")
+    twins.check(sql, distributed=False)
+    twins.both("DROP TABLE summarised")
+
+
 def test_a_partial_aggregate_is_skipped_where_most_groups_are_rare(twins):
     parquet_view(twins, "t", "SELECT range AS i, if(i % 3 = 0, 0, i) AS k FROM range(1_200_000)", "FORMAT parquet")
     twins.set(partitions=2)
