@@ -62,6 +62,7 @@ def test_exact_types_spell_a_uuid(split):
         "SELECT s, i - lag(i) OVER (ORDER BY k, i), 1 FROM t",
         "SELECT s, u, n::UTINYINT FROM (SELECT *, rank() OVER (ORDER BY k, i) n FROM t) WHERE n + k < 200",
         "SELECT s FROM t QUALIFY lag(i) OVER (ORDER BY k) < 0",
+        "SELECT u, i FROM t ORDER BY k, i",  # A kernel spells the UUID.
     ],
 )
 def test_strings_go_round_duckdb(split, sql):

@@ -13,6 +13,7 @@ class ComputeStep(Record, frozen=True):
     computed: dict[str, str]  # As SQL.
     reads: tuple[str, ...]
     keep: str | None = None  # The computed column that says which rows go on. It does not go on itself.
+    uuids: tuple[str, ...] = ()  # The copies that are a UUID's bytes, and become its text.
 
 
 class SortStep(Record, frozen=True):

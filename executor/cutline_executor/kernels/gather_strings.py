@@ -5,9 +5,10 @@ import pyarrow as pa
 
 from cutline_common.jit import kernel
 from cutline_common.keys.arrays import allocate, view
-from cutline_executor.kernels.words import copy_bytes
+from cutline_executor.kernels.words import copy_bytes, prefetch
 
 SHORT = 32  # A string this short is copied with the bytes that follow it, which the next string then overwrites.
+AHEAD = 16  # Lengths are hard to predict, which keeps the processor from reading ahead by itself.
 
 
 def gather_strings(column: pa.Array, dtype: type[np.signedinteger], order: np.ndarray) -> list[pa.Buffer]:
@@ -37,6 +38,9 @@ def _lay_out(offsets: np.ndarray, starts: np.ndarray, source: np.ndarray, order:
 @kernel()
 def _copy(offsets: np.ndarray, data: np.ndarray, starts: np.ndarray, source_data: np.ndarray) -> None:
     for row in range(len(starts)):
+        coming = starts[min(row + AHEAD, len(starts) - 1)]
+        prefetch(source_data, coming)
+        prefetch(source_data, coming + 2 * SHORT - 1)
         length = offsets[row + 1] - offsets[row]
         if length <= SHORT and starts[row] + SHORT <= len(source_data):
             copy_bytes(data, offsets[row], source_data, starts[row], SHORT)

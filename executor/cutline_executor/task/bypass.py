@@ -8,6 +8,7 @@ from cutline_common.plan.window_chains import ComputeStep
 from cutline_executor.context import TaskContext
 from cutline_executor.kernels.batches import regroup
 from cutline_executor.operators.compute import compute
+from cutline_executor.shuffle.writer import LARGEST_PLAIN_RUN
 from cutline_executor.task.batching import batch_bytes
 from cutline_executor.task.fragment import stream
 
@@ -15,7 +16,7 @@ from cutline_executor.task.fragment import stream
 def run_steps(
     steps: Sequence[ComputeStep], batches: Iterator[pa.RecordBatch], columns: list[str], context: TaskContext
 ) -> Iterator[pa.RecordBatch]:
-    if not steps[0].computed:  # Then it is the only one.
+    if not steps[0].computed and not steps[0].uuids:  # Then it is the only one.
         picked = [steps[0].copies[name] for name in columns]
         yield from (batch.select(picked) for batch in batches)
         return
@@ -28,7 +29,11 @@ def run_steps(
         finally:
             context.connection.unregister("bypass")
 
-    for group in regroup(batches, batch_bytes(context.memory)):
+    if steps[0].computed:
+        groups = regroup(batches, batch_bytes(context.memory))
+    else:  # With no query to run, a large batch may stay whole.
+        groups = (group for batch in batches for group in regroup([batch], min(LARGEST_PLAIN_RUN, context.memory // 8)))
+    for group in groups:
         with context.phase("sql"):
             for step in steps:
                 group = group and compute(step, group, answer)

@@ -5,6 +5,8 @@ The others stay in Arrow. That spares a copy of each string, and the query if no
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from cutline_common.plan.records import Column
 from cutline_common.plan.scans import DECODED_ROWS
 from cutline_common.plan.window_chains import ComputeStep
@@ -17,6 +19,7 @@ from cutline_scheduler.planner.physical.exchange_types import compute_step
 from cutline_scheduler.planner.physical.fragment import Read
 
 _WIDEST_ROW = 512  # Arrow's reader counts a batch by its rows.
+_UUID_TEXT = ("UUID", "VARCHAR")  # DuckDB exports both alike.
 
 
 def bypass(node: Node, columns: Sequence[Column], casts: Mapping[str, Expr], names: Names) -> tuple[ComputeStep, ...]:
@@ -41,17 +44,20 @@ def _steps(node: Node, columns: Sequence[Column], casts: Mapping[str, Expr], nam
     if not (flat := _flattened(node)):
         return ()
     outputs, conditions = flat
-    copies, computed = {}, {}
+    copies, computed, uuids = {}, {}, []
     for column in columns:
         value = outputs[column.name]
         if isinstance(value, ColumnRef) and names.type(value.name).exchanged.sql == column.type:
             copies[column.name] = value.name
+        elif isinstance(value, ColumnRef) and names.type(value.name).kind == "UUID" and column.type in _UUID_TEXT:
+            copies[column.name] = value.name
+            uuids.append(column.name)
         else:
             computed[column.name] = casts[column.name].substitute(outputs)
     spares_copy = any(names.type(column).decoded_bytes is None for column in copies.values())
     if (computed or conditions) and not spares_copy:
         return ()
-    steps = [compute_step(copies, computed, names, None)]
+    steps = [replace(compute_step(copies, computed, names, None), uuids=tuple(uuids))]
     if conditions:
         keep, used = names.typed(BOOLEAN), (*copies.values(), *steps[0].reads)
         steps.insert(0, compute_step({name: name for name in used}, {keep: all_of(conditions)}, names, keep))
