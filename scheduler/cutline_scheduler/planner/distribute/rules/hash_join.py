@@ -13,6 +13,7 @@ from cutline_scheduler.planner.distribute.rules.join_sides import (
     DROPS_RIGHT,
     hashes_alike,
     joined,
+    keeps_all_rows,
     worth_copying,
 )
 from cutline_scheduler.planner.logical.nodes import SAME, Filter, Join, JoinCondition, JoinKind
@@ -22,6 +23,7 @@ from cutline_scheduler.plans import StageStats
 
 # A side with fewer rows is not worth spreading, however lopsided it is.
 _HOT_ROWS = 1000
+_ROWS_A_FILTERING_KEY = 50  # With so few keys for its rows, even a whole table may rule many out.
 
 
 def hash_keys(node: Join, distributor: Distributor) -> list[JoinCondition]:
@@ -49,23 +51,23 @@ async def shuffle_join(
     in_place = left.satisfies(Clustered(tuple(key.left for key in keys)))
     hashed_on = left.properties.hashed_on
     routing = [next(key for key in keys if key.left in same) for same in hashed_on] if in_place else keys
+    side_by_side = not in_place and _cannot_spare_the_probe(node, left, right, distributor)
     if node.kind in DROPS_RIGHT:
         right = _without_nulls(right, [key.right for key in keys if key.operator == "="])
     build = await distributor.hashed(right, [key.right for key in routing])
+    probe = await _probe(node, keys, routing, left, distributor) if side_by_side else None
     built = await distributor.measure(build)
     build = replace(build, rows=built.rows)
-    if in_place and not _is_hot(built):
-        return joined(node, left, build.read(ReadMode.HASH))
-    small = distributor.broadcast_bytes > 0 and built.bytes_out <= distributor.broadcast_bytes
-    if node.kind in COPIES_RIGHT and small and worth_copying(built.rows, left, distributor):
-        return joined(node, left, build.read(ReadMode.WHOLE))
-
-    if node.kind in DROPS_LEFT:
-        left = _without_nulls(left, [key.left for key in keys if key.operator == "="])
-        if _filters(keys, build, built, left, unfiltered_rows, distributor):
+    if probe is None:
+        if in_place and not _is_hot(built):
+            return joined(node, left, build.read(ReadMode.HASH))
+        small = distributor.broadcast_bytes > 0 and built.bytes_out <= distributor.broadcast_bytes
+        if node.kind in COPIES_RIGHT and small and worth_copying(built.rows, left, distributor):
+            return joined(node, left, build.read(ReadMode.WHOLE))
+        if node.kind in DROPS_LEFT and _filters(keys, build, built, left, unfiltered_rows, distributor):
             key_set = build.read(ReadMode.WHOLE, dict.fromkeys(key.right for key in keys))
             left = joined(Join(left.node, key_set.node, JoinKind.SEMI, tuple(keys)), left, key_set)
-    probe = await distributor.hashed(left, [key.left for key in routing])
+        probe = await _probe(node, keys, routing, left, distributor)
     probed = await distributor.measure(probe)
     probe = replace(probe, rows=probed.rows)
 
@@ -79,6 +81,24 @@ async def shuffle_join(
     striped = (hot_left and splits_left, hot_right and splits_right)
     result = joined(node, _read(probe, striped[0]), _read(build, striped[1]))
     return replace(result, properties=Properties()) if any(striped) else result
+
+
+def _cannot_spare_the_probe(node: Join, left: Fragment, right: Fragment, distributor: Distributor) -> bool:
+    """Whether the build side is sure to be neither broadcast nor a filter, so that the other need not wait for it."""
+    copies = node.kind in COPIES_RIGHT and distributor.broadcast_bytes > 0
+    filters = node.kind in DROPS_LEFT and distributor.settings.key_filter_bytes > 0
+    if keeps_all_rows(right):
+        copies = copies and worth_copying(right.rows, left, distributor)
+        filters = filters and right.rows * _ROWS_A_FILTERING_KEY <= left.rows
+    return not (copies or filters)
+
+
+async def _probe(
+    node: Join, keys: list[JoinCondition], routing: list[JoinCondition], left: Fragment, distributor: Distributor
+) -> StageOutput:
+    if node.kind in DROPS_LEFT:
+        left = _without_nulls(left, [key.left for key in keys if key.operator == "="])
+    return await distributor.hashed(left, [key.left for key in routing])
 
 
 def _is_hot(size: StageStats) -> bool:
@@ -106,5 +126,5 @@ def _filters(
     """Whether the build side's keys are few, and likely to rule out much of the probe side."""
     limit = distributor.settings.key_filter_bytes
     key_bytes = built.bytes_out * len(keys) / len(build.columns)
-    selective = built.rows * 2 <= unfiltered_rows or built.rows * 50 <= left.rows
+    selective = built.rows * 2 <= unfiltered_rows or built.rows * _ROWS_A_FILTERING_KEY <= left.rows
     return limit > 0 and key_bytes <= limit and selective and built.rows * distributor.width <= left.rows

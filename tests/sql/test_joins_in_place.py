@@ -65,3 +65,13 @@ def test_a_set_operation_with_a_small_side_shuffles_only_its_result(shop, operat
     shop.set(broadcast_bytes=1 << 20)
     sql = f"SELECT l % 900, b % 2 = 0 FROM lines {operator} SELECT o % 700, a % 3 = 0 FROM orders"
     assert outputs(shop.check(sql)) == ["hash", "result"]
+
+
+def test_a_narrow_filtered_table_is_broadcast_instead_of_a_wide_join(twins):
+    wide = ", ".join(f"n + {at} AS v{at}" for at in range(12))
+    twins.table("facts", f"SELECT n * 7919 % 20011 AS k, {wide} FROM range({ROWS}) AS r(n)")
+    twins.table("kinds", "SELECT n AS k, n % 100 AS kind FROM range(20000) AS r(n)", group_rows=5000)
+    twins.set(partitions=2, split_bytes=1, broadcast_bytes=100_000)
+    report = twins.check("SELECT facts.* FROM kinds JOIN facts USING (k) WHERE kind = 7 AND v0 % 2 = 0 AND v1 > 9")
+    assert outputs(report) == ["broadcast", "result"]
+    assert report["stages"][0]["rows"] == 200
