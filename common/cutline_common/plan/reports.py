@@ -36,7 +36,7 @@ class Written(Record, frozen=True, array_like=True):
     runs: tuple[Run, ...] = ()
     sketch: bytes = b""  # Of the keys of a range output, or of the hashes of a hash output.
     ordering: Ordering = ()
-    inline: bytes | None = None  # A small plain output, as an IPC stream, which saves its reader a fetch.
+    inline: bytes | None = None  # A small plain or hash output, as an IPC stream, which saves its reader a fetch.
     common_keys: Mapping[int, bytes] = field(default_factory=dict)  # The key row of each of its commonest hashes.
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from cutline_common.config.settings import Settings
 from cutline_common.plan.ordering import Bound
@@ -9,6 +10,9 @@ from cutline_common.plan.records import Record
 from cutline_common.plan.reports import Run
 from cutline_common.plan.scans import Split
 from cutline_common.plan.stages import Stage
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 class RangePartition(Record, frozen=True):
@@ -24,6 +28,12 @@ class Buckets(Record, frozen=True):
     stop: int
     stripe: int = 0
     stripes: int = 1
+
+    def rows_in(self, bucket_edges: "np.ndarray") -> tuple[int, int]:
+        """Their first row in a run, and their end."""
+        start = int(bucket_edges[self.start])
+        rows = int(bucket_edges[self.stop]) - start
+        return start + rows * self.stripe // self.stripes, start + rows * (self.stripe + 1) // self.stripes
 
 
 class HashPartition(Record, frozen=True):

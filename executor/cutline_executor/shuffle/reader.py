@@ -9,12 +9,12 @@ from typing import NamedTuple, TypeVar
 import msgspec
 import pyarrow as pa
 
-from cutline_common import ipc
 from cutline_common.plan.tasks import HashPartition, Source
 from cutline_common.rpc.shuffle import MAX_PER_REQUEST, Between, Fetch, Locate, Pivot, RunSlice, paginate
 from cutline_common.rpc.shuffle_client import FETCH_BYTES, ShuffleClient, one_ahead
 from cutline_executor.context import TaskContext
 from cutline_executor.kernels.batches import concat
+from cutline_executor.shuffle import inline
 from cutline_executor.shuffle.cache import InputCache
 from cutline_executor.shuffle.store import Store
 
@@ -56,9 +56,9 @@ class Producers:
         self, tasks: Sequence[int], columns: Names, buckets: HashPartition | None
     ) -> Iterator[list[pa.RecordBatch]]:
         """All of these producers' rows, or those in some buckets."""
-        if (inline := self._inline(tasks)) is None:
+        if (outputs := self._inline(tasks)) is None:
             yield from self.fetch(self.locate(tasks, columns, buckets, eager=True), columns)
-        elif page := [batch.select(columns) for data in inline for batch in ipc.to_table(data).to_batches() if batch]:
+        elif page := [batch.select(columns) for data in outputs for batch in inline.decode(data, buckets) if batch]:
             self._context.bytes_in += sum(batch.nbytes for batch in page)
             yield page
 

@@ -9,7 +9,6 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from cutline_common import ipc
 from cutline_common.config.settings import MIB
 from cutline_common.keys.arrays import allocate, wrap
 from cutline_common.plan.ordering import SortField
@@ -18,6 +17,7 @@ from cutline_common.plan.stages import Hashed, Plain, Ranged
 from cutline_executor.context import TaskContext
 from cutline_executor.kernels.batches import concat, conform, regroup, with_keys_joined
 from cutline_executor.kernels.gather import gather
+from cutline_executor.shuffle import inline
 from cutline_executor.shuffle.store import Store
 
 PLAIN_RUN_BYTES = 4 * MIB
@@ -88,13 +88,8 @@ def _write_plain(output: Plain, groups: Groups, schema: pa.Schema, context: Task
             if writer.size <= INLINE_BYTES:
                 small.append(run)
     wanted = output.purpose == "result" or context.task.id.task < INLINE_TASKS
-    inline = _inline(small, schema) if wanted and writer.size <= INLINE_BYTES else None
-    return Written(writer.rows, writer.size, inline=inline)
-
-
-def _inline(runs: list[pa.RecordBatch], schema: pa.Schema) -> bytes | None:
-    data = ipc.to_bytes(concat(runs, schema))
-    return data if len(data) <= INLINE_BYTES else None
+    rows = inline.encode(concat(small, schema)) if wanted and writer.size <= INLINE_BYTES else None
+    return Written(writer.rows, writer.size, inline=rows)
 
 
 def _write_ranged(output: Ranged, groups: Groups, schema: pa.Schema, context: TaskContext, store: Store) -> Written:
@@ -159,6 +154,10 @@ def _write_hashed(output: Hashed, groups: Groups, schema: pa.Schema, context: Ta
     ordering = (SortField(),)
     sketch = Sketch([pa.uint64()], ordering)
     hasher, common = Hasher(), CommonKeys(output.keys)
+    small: tuple[pa.RecordBatch, np.ndarray | None] | None = (
+        concat([], schema),
+        None,
+    )  # All the rows, while they are few.
     runs, merges = [], context.task.context.stage.merges
     with store.writing(context.task.id, schema, one_run=merges) as writer:
         for group in groups:
@@ -176,6 +175,10 @@ def _write_hashed(output: Hashed, groups: Groups, schema: pa.Schema, context: Ta
             with context.phase("write"):
                 writer.append(run, bucket_edges)
             runs.append(Run(run.num_rows, 0, None, None))
+            small = (run, bucket_edges) if len(runs) == 1 and writer.size <= INLINE_BYTES else None
+    rows = inline.encode(*small) if small and context.task.id.task < INLINE_TASKS else None
     with context.phase("sketch"):
         kept = _joined(runs) if merges else tuple(runs)
-        return Written(writer.rows, writer.size, kept, wire.encode(sketch), ordering, common_keys=common.commonest())
+        return Written(
+            writer.rows, writer.size, kept, wire.encode(sketch), ordering, inline=rows, common_keys=common.commonest()
+        )

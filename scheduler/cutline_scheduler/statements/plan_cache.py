@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from cachetools import TTLCache
 
@@ -15,6 +16,8 @@ from cutline_common.errors import QueryError
 from cutline_common.readers.text_files import noticing
 from cutline_common.sql import parameters
 from cutline_common.sql.quoting import fold
+from cutline_common.sql.tokens import tokens
+from cutline_scheduler.catalog.entries import Mentions
 from cutline_scheduler.catalog.reach import Reach
 from cutline_scheduler.catalog.session_state import SessionState
 from cutline_scheduler.planner.bind.functions import built_in_functions
@@ -85,8 +88,16 @@ def _state(session: SessionState) -> tuple[Hashable, ...]:
 def _may_change(session: SessionState, found: Reach) -> bool:
     """Whether binding may fold in a clock, a random number, a registered table or a Python function."""
     names = (*_DRAWING, *session.functions, *map(fold, session.tables))
-    changing = built_in_functions().changing
-    return any(map(found.mentions, names)) or any(not changing.isdisjoint(text.words) for text in found.texts)
+    return any(map(found.mentions, names)) or any(map(_calls_changing, found.texts))
+
+
+def _calls_changing(text: Mentions) -> bool:
+    """A column may be called `age` or `uuid`. Only SQL's own keywords are calls without brackets."""
+    suspects = built_in_functions().changing & text.words
+    if any(word.startswith(("current_", "local")) for word in suspects):
+        return True
+    pairs = pairwise(tokens(text.text)) if suspects else ()
+    return any(token.word in suspects and following.text == "(" for token, following in pairs)
 
 
 def _tell(statement: Statement, notices: Sequence[str]) -> None:

@@ -182,6 +182,22 @@ def test_rows_that_came_with_their_sources_need_no_holder(exchange):
     assert exchange.read(ReadMode.PART, ProducerPartition(1, 3)) == numbers(5)
 
 
+def test_small_hash_outputs_need_no_holder_and_give_each_task_the_same_rows(exchange, every_type):
+    written = exchange.produce([every_type[:30], every_type[:0], every_type[30:90]], Hashed(("i",), 2))
+    partitions = [
+        HashPartition((Buckets(0, 1), Buckets(3, 4, 0, 2))),
+        HashPartition((Buckets(1, 3), Buckets(3, 4, 1, 2))),
+    ]
+    fetched = [exchange.read(ReadMode.HASH, partition) for partition in partitions]
+    exchange.sources = tuple(
+        replace(source, inline=each.inline) for source, each in zip(exchange.sources, written, strict=True)
+    )
+    for store in exchange.stores:
+        store.drop_job(JOB)
+    assert [exchange.read(ReadMode.HASH, partition) for partition in partitions] == fetched
+    assert exchange.read(ReadMode.WHOLE).sort_by("i")["i"] == every_type["i"][:90]
+
+
 def test_a_large_result_comes_in_bounded_batches_however_uneven_its_rows(exchange):
     table = pa.table({"text": ["x"] * 50_000 + ["y" * 10_000] * 2000})
     (written,) = exchange.produce([table], Plain("result"))

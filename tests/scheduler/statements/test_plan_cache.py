@@ -52,7 +52,7 @@ def planner(tmp_path):
     "source", ["t", "'{}/t'", "'{}/t/*/*.parquet'", "read_parquet(['{}/t/p=1/a.parquet'])", "'{}/t.csv'"]
 )
 def test_a_plan_is_kept_until_its_file_changes(planner, tmp_path, source):
-    sql = f"SELECT n, year(DATE '2020-01-01' + n::INTEGER) FROM {source.format(tmp_path)}"
+    sql = f"SELECT n AS age, year(DATE '2020-01-01' + n::INTEGER) FROM {source.format(tmp_path)}"
     first = planner.graph(sql)
     assert planner.graph(sql) is first
     write(tmp_path / "t/p=1/a.parquet", n=[3, 4, 5])
@@ -90,6 +90,7 @@ def test_a_plan_is_for_one_set_of_parameters(planner):
         "SELECT now() FROM t",
         "SELECT current_timestamp FROM t",
         "SELECT localtime FROM t",
+        'SELECT "NOW" /**/ () FROM t',
         "SELECT ago(INTERVAL 1 DAY) FROM t",
         "SELECT clock() FROM t",
         "FROM t LIMIT (random() * 9)::INTEGER",

@@ -127,10 +127,7 @@ class StoredOutput:
                 if run.bucket_edges is None:
                     raise ValueError(f"Stage {self.id.stage} has no buckets")
                 for buckets in selection.buckets:
-                    start = int(run.bucket_edges[buckets.start])
-                    rows = int(run.bucket_edges[buckets.stop]) - start
-                    low, high = (rows * (buckets.stripe + edge) // buckets.stripes for edge in (0, 1))
-                    yield number, start + low, start + high
+                    yield number, *buckets.rows_in(run.bucket_edges)
             return
         lower, upper = (selection.lower, selection.upper) if selection else (None, None)
         starts = self._find(lower) if lower else [0] * len(self.runs)
