@@ -154,10 +154,7 @@ def _write_hashed(output: Hashed, groups: Groups, schema: pa.Schema, context: Ta
     ordering = (SortField(),)
     sketch = Sketch([pa.uint64()], ordering)
     hasher, common = Hasher(), CommonKeys(output.keys)
-    small: tuple[pa.RecordBatch, np.ndarray | None] | None = (
-        concat([], schema),
-        None,
-    )  # All the rows, while they are few.
+    wanted, rows = context.task.id.task < INLINE_TASKS, None
     runs, merges = [], context.task.context.stage.merges
     with store.writing(context.task.id, schema, one_run=merges) as writer:
         for group in groups:
@@ -175,8 +172,10 @@ def _write_hashed(output: Hashed, groups: Groups, schema: pa.Schema, context: Ta
             with context.phase("write"):
                 writer.append(run, bucket_edges)
             runs.append(Run(run.num_rows, 0, None, None))
-            small = (run, bucket_edges) if len(runs) == 1 and writer.size <= INLINE_BYTES else None
-    rows = inline.encode(*small) if small and context.task.id.task < INLINE_TASKS else None
+            small = wanted and len(runs) == 1 and writer.size <= INLINE_BYTES
+            rows = inline.encode(run, bucket_edges) if small else None
+    if wanted and not runs:
+        rows = inline.encode(concat([], schema))
     with context.phase("sketch"):
         kept = _joined(runs) if merges else tuple(runs)
         return Written(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import duckdb
 
-from cutline_common.plan.stages import Shuffle
+from cutline_common.plan.stages import Shuffle, Stage
 from cutline_common.plan.tasks import Task
 from cutline_common.readers.database import open_database
 from cutline_common.sql.quoting import literal
@@ -21,11 +21,10 @@ class TaskDatabase:
         self._settings: dict[str, str] = {}
 
     def configure(self, task: Task) -> None:
-        shuffled = any(isinstance(each.source, Shuffle) for each in task.context.stage.inputs)
-        wanted = {
-            "TimeZone": task.context.settings.timezone,
-            "disabled_optimizers": JOIN_OPTIMIZERS if shuffled or len(task.spec.partitions) > 1 else "",
-        }
+        stage, wanted = task.context.stage, {"TimeZone": task.context.settings.timezone}
+        if _may_join(stage):  # Otherwise either will do, and a change would show in the time of a small task.
+            shuffled = any(isinstance(each.source, Shuffle) for each in stage.inputs)
+            wanted["disabled_optimizers"] = JOIN_OPTIMIZERS if shuffled or len(task.spec.partitions) > 1 else ""
         for name, value in wanted.items():
             if self._settings.get(name) != value:
                 self.connection.execute(f"SET GLOBAL {name} = {literal(value)}")
@@ -36,3 +35,7 @@ class TaskDatabase:
 
     def close(self) -> None:
         self.connection.close()
+
+
+def _may_join(stage: Stage) -> bool:
+    return len(stage.inputs) != 1 or (isinstance(stage.select, str) and "JOIN" in stage.select)
