@@ -23,7 +23,8 @@ _FRACTION = """CASE WHEN contains({v}, '.') OR contains({v}, '-') THEN CASE WHEN
 _HUGE = """CASE WHEN strlen({v}) > 15 THEN CASE WHEN NOT contains({v}, '.') AND regexp_full_match({v}, ' *-?\\d+ *')
     THEN TRY_CAST({v} AS HUGEINT) <> TRY_CAST(TRY_CAST({v} AS DOUBLE) AS HUGEINT) END END"""
 _TIME = "CASE WHEN strlen({v}) > 10 THEN TRY_CAST({v} AS TIMESTAMP) <> TRY_CAST({v} AS DATE) END"
-_OFFSET = "CASE WHEN strlen({v}) > 19 THEN regexp_matches({v}, ':[\\d.]+ ?[-+][0:]*[1-9][\\d:]* *$') END"
+_OFFSET = """CASE WHEN {v} LIKE '%:%-%' OR contains({v}, '+')
+    THEN strlen({v}) > 19 AND regexp_matches({v}, ':[\\d.]+ ?[-+][0:]*[1-9][\\d:]* *$') END"""
 _CHANGES = {
     Format.CSV: {
         "BIGINT": f"{_ZEROS} OR {_FRACTION}",
