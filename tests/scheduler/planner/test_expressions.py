@@ -79,4 +79,5 @@ def test_every_type_is_the_same_from_its_name_as_from_duckdb(duck):
     for type_ in map(SqlType.of, duck.sql("SELECT *, '1'::JSON FROM test_all_types()").types):
         assert vars(SqlType.parse(type_.sql)).items() >= vars(type_).items()
     nested = SqlType.parse('STRUCT("UUID" INTEGER, b MAP(INTERVAL, UUID[2]))')
-    assert nested.exchanged == SqlType.parse('STRUCT("UUID" INTEGER, b MAP(VARCHAR, VARCHAR[2]))')
+    assert nested.exchanged == SqlType.parse('STRUCT("UUID" INTEGER, b MAP(VARCHAR, BLOB[2]))')
+    assert nested.spelled == SqlType.parse('STRUCT("UUID" INTEGER, b MAP(VARCHAR, VARCHAR[2]))')
