@@ -250,7 +250,7 @@ class FlightSql:
     def _run(self, ticket: bytes) -> StatementRun:
         if run := self._runs.get(_handle(ticket)):
             return run
-        raise QueryError("The result has been read, released or left to expire. StatementRun the query again.")
+        raise QueryError("The result has been read, released or left to expire. Run the query again.")
 
     def _discard(self, run: StatementRun) -> None:
         self._runs.pop(run.handle, None)
