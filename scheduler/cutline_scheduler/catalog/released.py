@@ -26,7 +26,7 @@ from cutline_common.storage.paths import escape, format_of
 from cutline_common.storage.scope import Storage
 from cutline_scheduler.catalog.tables import is_written_by_cutline
 from cutline_scheduler.commit.journal import Journal, new_write
-from cutline_scheduler.commit.table_journal import TableEntry, remove_staging
+from cutline_scheduler.commit.table_journal import TableEntry
 from cutline_scheduler.commit.target import Target
 from cutline_scheduler.commit.turns import Intent
 from cutline_scheduler.sources.formats.footers import read_footers
@@ -108,7 +108,7 @@ class ReleasedTables:
             hold.commit(Change(hold.write, {}, tuple(target.names(self._storage))))
         with target.filesystem.explained(target.path):
             target.filesystem.remove(target.path, [MARKER])
-            remove_staging(f"{target.path}/{_STAGING}")
+            target.filesystem.discard(f"{target.path}/{_STAGING}")
             target.filesystem.remove_if_empty(target.path)
         return True
 
@@ -171,7 +171,7 @@ class ReleasedTables:
         moves = {f"{staging}/{at}.parquet": _COPY + path.rpartition("/")[2] for at, path in enumerate(paths)}
         if not paths:
             return {}
-        remove_staging(staging)
+        filesystem.discard(staging)
         filesystem.open_folder(staging)
         with tempfile.TemporaryDirectory() as scratch:
             storage = replace(self._storage, data=(*self._storage.data, scratch))
@@ -184,7 +184,7 @@ class ReleasedTables:
                         rows = f"SELECT {items} FROM {_reader(path)}"
                         connection.execute(f"COPY ({rows}) TO {literal(str(local))} (FORMAT parquet)")
         filesystem.publish(moves, target.path)
-        remove_staging(staging)
+        filesystem.discard(staging)
         return {path: f"{target.path}/{name}" for path, name in zip(paths, moves.values(), strict=True)}
 
     def _marker(self, target: Target) -> _Marker:

@@ -70,7 +70,7 @@ class TableJournal:
         for entry in self._entries():
             if entry.staging:
                 with suppress(QueryError), self.arranging(entry.location):
-                    remove_staging(entry.staging)
+                    filesystem_of(entry.staging).discard(entry.staging)
 
     @contextmanager
     def arranging(self, location: str) -> Iterator[None]:
@@ -143,7 +143,7 @@ class TableJournal:
         filesystem, inside = filesystem_of(entry.location), f"{entry.location}/"
         with self.arranging(entry.location):
             if entry.staging:
-                remove_staging(entry.staging)
+                filesystem_of(entry.staging).discard(entry.staging)
             if garbage:
                 filesystem.remove(entry.location, [p.removeprefix(inside) for p in garbage if p.startswith(inside)])
                 for path in (path for path in garbage if not path.startswith(inside)):
@@ -157,10 +157,6 @@ class TableJournal:
                 if not self._wakes.get(timeout=_RETRY_SECONDS):
                     return
             self.reclaim()
-
-
-def remove_staging(folder: str) -> None:
-    filesystem_of(folder).discard(folder)
 
 
 def _succeeds(ending: _Ending, *, closing: bool = False) -> bool:

@@ -16,7 +16,7 @@ from cutline_common.storage.paths import visible
 from cutline_common.storage.schemes import filesystem_of
 from cutline_scheduler.catalog.session_state import SessionState
 from cutline_scheduler.catalog.tables import is_written_by_cutline
-from cutline_scheduler.commit.table_journal import TableEntry, remove_staging
+from cutline_scheduler.commit.table_journal import TableEntry
 from cutline_scheduler.commit.turns import Intent
 from cutline_scheduler.sources.lake import readers
 from cutline_scheduler.sources.lake.table import CommitConflict, LakeFile, LakeTable, TableChange, Version, WrittenFile
@@ -80,7 +80,7 @@ class Draft:
     def close_staging(self) -> None:
         if folder := self._entry.staging:
             with self._journal.arranging(self.table.location):
-                remove_staging(folder)
+                filesystem_of(folder).discard(folder)
             self._entry = replace(self._entry, staging="")
 
     def step(self, files: TableFiles, added: Mapping[str, WrittenFile], removed: Collection[str]) -> None:
