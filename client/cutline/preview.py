@@ -31,7 +31,7 @@ def as_text(head: pa.Table, rows: int) -> str:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for field in head.schema:
         numeric = pa.types.is_integer(field.type) or pa.types.is_floating(field.type) or pa.types.is_decimal(field.type)
-        heading = Text(f"{_printable(field.name)}\n{_printable(str(field.type))}")
+        heading = Text(f"{_shortened(field.name)}\n{_shortened(str(field.type))}")
         table.add_column(heading, justify="right" if numeric else "left", no_wrap=True)
     for row in _cells(head):
         table.add_row(*map(Text, row))
@@ -57,12 +57,12 @@ def _cells(head: pa.Table) -> list[tuple[str, ...]]:
 
 def _cell(value: pa.Scalar) -> str:
     try:
-        return _printable(str(value.as_py())) if value.is_valid else "NULL"
+        return _shortened(str(value.as_py())) if value.is_valid else "NULL"
     except (OverflowError, ValueError):  # Python has no date after 9999, and no nanoseconds.
         return "(no Python form)"
 
 
-def _printable(text: str) -> str:
+def _shortened(text: str) -> str:
     return printable(text[:_CELL_WIDTH]) + "…" * (len(text) > _CELL_WIDTH)
 
 
