@@ -10,15 +10,10 @@ from cutline_common.plan.scans import Format
 from cutline_common.readers import abridging, listings
 from cutline_common.readers.folders import expand, plain_files
 from cutline_common.readers.lake_calls import cutline_lake
-from cutline_common.readers.locating import (
-    READERS,
-    WORKBOOK,
-    collected_versions,
-    format_of_table_name,
-    rewrite_paths,
-    shows_names,
-)
+from cutline_common.readers.locating import WORKBOOK, format_of_table_name, rewrite_paths
+from cutline_common.readers.recording import collected_versions, shows_names
 from cutline_common.readers.sandbox import side_cursor
+from cutline_common.readers.table_functions import READERS
 from cutline_common.readers.text.calls import ReaderCall
 from cutline_common.readers.text.mending import origin, workbook_error
 from cutline_common.readers.text_files import prepare

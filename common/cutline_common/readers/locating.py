@@ -10,18 +10,18 @@ Those of CSV and JSON also go through `cutline_text`, which looks at the files, 
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import pairwise
 
 import duckdb
 
 from cutline_common.errors import QueryError
-from cutline_common.plan.scans import File, Format, Naming
+from cutline_common.plan.scans import Format, Naming
 from cutline_common.readers import lake_names
 from cutline_common.readers.abridging import folder_format
 from cutline_common.readers.lake_calls import is_lake_call
+from cutline_common.readers.recording import collected_versions
 from cutline_common.readers.references import (
     BEFORE_QUERY,
     Edit,
@@ -31,6 +31,7 @@ from cutline_common.readers.references import (
     references,
     starts_at_clause,
 )
+from cutline_common.readers.table_functions import ENGINE_FUNCTIONS, FILE_FUNCTIONS, OF_ONE_FILE, READERS
 from cutline_common.readers.text.calls import ReaderCall, as_json
 from cutline_common.readers.text.mending import workbook_error
 from cutline_common.readers.text_files import prepare
@@ -41,27 +42,6 @@ from cutline_common.storage.paths import format_of, is_glob, is_url
 from cutline_common.storage.schemes import forget_listings
 from cutline_common.storage.scope import Storage
 
-READERS = {
-    **dict.fromkeys(["read_parquet", "parquet_scan"], Format.PARQUET),
-    **dict.fromkeys(["read_csv", "read_csv_auto"], Format.CSV),
-    **dict.fromkeys(["read_json", "read_json_auto", "read_ndjson", "read_ndjson_auto"], Format.JSON),
-}
-_OF_ONE_FILE = {"sniff_csv", "read_single_csv_file", "read_single_json_file", "read_single_parquet_file"}
-FILE_FUNCTIONS = {
-    *READERS,
-    *_OF_ONE_FILE,
-    *["glob", "read_blob", "read_text", "read_duckdb", "read_json_objects", "read_json_objects_auto"],
-    *["read_ndjson_objects", "parquet_metadata", "parquet_schema", "parquet_file_metadata", "parquet_kv_metadata"],
-    *["parquet_full_metadata", "parquet_bloom_probe", "parquet_page_index"],
-}
-# These change the engine, or run SQL that cannot be looked into.
-ENGINE_FUNCTIONS = {
-    *["arrow_scan", "arrow_scan_dumb", "checkpoint", "force_checkpoint", "truncate_duckdb_logs"],
-    *["enable_logging", "disable_logging", "enable_profiling", "disable_profiling", "json_execute_serialized_sql"],
-    *["add_grammar_extension", "remove_grammar_extension", "create_external_resource", "destroy_external_resource"],
-    *["register_external_resource", "register_external_resource_type", "deregister_external_resource"],
-    *["pandas_scan", "python_arrow_scan", "python_map_function"],
-}
 _OF_TABLE_NAME = {"query_table", "histogram", "histogram_values"}
 _SOURCE_IS = (["source", ":="], ["source", "=>"])
 _BEFORE_TABLE = {"from", "join", "pivot", "unpivot", "pivot_wider", "pivot_longer"}
@@ -72,21 +52,6 @@ _MAY_NAME_FILES = re.compile(
     r"read_|parquet|[ct]sv|json|glob|histogram|query|able_(logg|profil)ing|_serialized_sql|_grammar_|_external_|_scan|=>"
     r"|(from|join|pivot\w*|table|desc\w*|summarize|\n|\*/|[^'\s]\s*,)\s*('|\"[^\"]*[./])"
 )
-
-collected_versions: ContextVar[list[File] | None] = ContextVar("versions", default=None)
-shows_names: ContextVar[bool] = ContextVar("shows_names", default=False)
-
-
-@contextmanager
-def recording(versions: list[File], statements: Sequence[str] = ()) -> Iterator[None]:
-    """Add to `versions` the files of every reader that this thread both locates and binds meanwhile."""
-    token = collected_versions.set(versions)
-    shown = shows_names.set(any(re.search(r"\bfilename\b", sql, re.I) for sql in statements))
-    try:
-        yield
-    finally:
-        collected_versions.reset(token)
-        shows_names.reset(shown)
 
 
 def locate(connection: duckdb.DuckDBPyConnection, sql: str, storage: Storage, once: bool = False) -> str:
@@ -226,7 +191,7 @@ class _PathRewriter:
         elif function in _OF_TABLE_NAME:
             opening, closing = "system.main.cutline_tables(", ")" if function == "query_table" else ")[1]"
         elif self._needs_finding(argument[0].string if len(argument) == 1 else None, function):
-            closing = f", '{READERS.get(function, '')}')" + ("[1]" if function in _OF_ONE_FILE else "")
+            closing = f", '{READERS.get(function, '')}')" + ("[1]" if function in OF_ONE_FILE else "")
             opening = "system.main.cutline_files("
         else:
             return

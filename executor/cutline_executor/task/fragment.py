@@ -14,7 +14,8 @@ from cutline_common.plan.scans import File, Split, WholeTable
 from cutline_common.plan.stages import Files, InlineRows, Input, ReadMode, Shuffle
 from cutline_common.readers import listings
 from cutline_common.readers.lake_calls import answering_from
-from cutline_common.readers.locating import locate, recording
+from cutline_common.readers.locating import locate
+from cutline_common.readers.recording import recording
 from cutline_common.storage import files
 from cutline_executor.context import TaskContext
 from cutline_executor.failures import InputErrors

@@ -9,7 +9,7 @@ from cachetools import LRUCache, cached
 
 from cutline_common.config import limits
 from cutline_common.errors import ErrorKind, QueryError
-from cutline_common.readers.locating import ENGINE_FUNCTIONS
+from cutline_common.readers.table_functions import ENGINE_FUNCTIONS
 from cutline_common.sql.tokens import digest, tokens
 
 # `extract_statements` is quick but holds the GIL, about 0.7 ms for each KB.

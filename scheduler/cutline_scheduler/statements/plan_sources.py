@@ -17,8 +17,9 @@ from cutline_common.plan.scans import File, LakeCall
 from cutline_common.readers import listings
 from cutline_common.readers.abridging import MANY_FILES
 from cutline_common.readers.lake_calls import is_lake_call
-from cutline_common.readers.locating import READERS, format_of_table_name
+from cutline_common.readers.locating import format_of_table_name
 from cutline_common.readers.references import TableName, references
+from cutline_common.readers.table_functions import READERS
 from cutline_common.sql.tokens import digest, tokens
 from cutline_common.storage import files
 from cutline_common.storage.paths import only_match

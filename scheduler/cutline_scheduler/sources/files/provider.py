@@ -14,8 +14,8 @@ from cutline_common.plan.records import Column
 from cutline_common.plan.scans import File, Format, Rejects, ScanSpec
 from cutline_common.readers import listings
 from cutline_common.readers.folders import expand
-from cutline_common.readers.locating import READERS
 from cutline_common.readers.sandbox import side_cursor
+from cutline_common.readers.table_functions import READERS
 from cutline_common.readers.text.mending import origin
 from cutline_common.sql.expressions import Function
 from cutline_common.sql.quoting import literal
