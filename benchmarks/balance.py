@@ -1,12 +1,7 @@
 """How evenly each family of windows shares its rows among many tasks, and how many rows it borrows."""
 
-import tempfile
-from pathlib import Path
-
-import cutline
+from benchmarks import h2o
 from benchmarks.harness import Bench, Section, at_most
-from cutline.cli.large_table import write_large
-from cutline_common.sql.quoting import literal
 
 PARTITIONS = (8, 32, 128)
 SCAN_TASKS = 40
@@ -31,11 +26,7 @@ FAMILIES = {
 def run(bench: Bench) -> list[Section]:
     rows = 1_000_000 if bench.quick else 10_000_000
     lines = []
-    with tempfile.TemporaryDirectory(dir=bench.data) as folder, cutline.local(executors=2, slots=1) as db:
-        path = Path(folder) / "large.parquet"
-        write_large(path, rows, group_rows=rows // SCAN_TASKS)
-        db.sql(f"CREATE VIEW large AS FROM {literal(str(path))}")
-        db.sql("SET split_bytes = 1")
+    with h2o.split_cluster(bench, rows, SCAN_TASKS) as (db, _):
         for family, windows in list(FAMILIES.items())[:: 6 if bench.quick else 1]:
             line = [family]
             for partitions in PARTITIONS:

@@ -1,16 +1,11 @@
 """Moving statistics beside DuckDB, and the rows that wide frames borrow."""
 
-import tempfile
 from functools import partial
-from pathlib import Path
 
-import cutline
 from benchmarks import h2o
 from benchmarks.answers import assert_agree
 from benchmarks.harness import Bench, Section, at_most
 from benchmarks.peers import cutline_engine, duckdb_engine
-from cutline.cli.large_table import write_large
-from cutline_common.sql.quoting import literal
 
 MOVING = [
     "stddev(v2) OVER (ORDER BY id3 ROWS 100 PRECEDING)",
@@ -41,11 +36,7 @@ def moving(bench: Bench) -> Section:
 def wide(bench: Bench) -> Section:
     rows = 200_000 if bench.quick else 1_000_000
     lines = []
-    with tempfile.TemporaryDirectory(dir=bench.data) as folder, cutline.local(executors=2, slots=1) as db:
-        path = Path(folder) / "large.parquet"
-        write_large(path, rows, group_rows=rows // SCAN_TASKS)
-        db.sql(f"CREATE VIEW large AS FROM {literal(str(path))}")
-        db.sql("SET split_bytes = 1")
+    with h2o.split_cluster(bench, rows, SCAN_TASKS) as (db, path):
         db.sql(f"SET partitions = {PARTITIONS}")
         with duckdb_engine({"large": path}) as duck:
             for share, offset in WIDE.items():

@@ -1,10 +1,14 @@
 """The table and queries of the h2o window benchmark, two sorts, and how Polars spells each."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
+import cutline
 from benchmarks.harness import Bench
 from cutline.cli.large_table import write_large
 from cutline_common.sql.quoting import literal
@@ -47,6 +51,17 @@ def tables(bench: Bench, rows: int | None = None) -> dict[str, Path]:
         source = f"SELECT id1, printf('id%07d', id2) AS name, id3, v2 FROM {literal(str(large))}"
         duckdb.execute(f"COPY ({source}) TO {literal(str(named))}")
     return {"large": large, "named": named}
+
+
+@contextmanager
+def split_cluster(bench: Bench, rows: int, scan_tasks: int) -> Iterator[tuple[cutline.Connection, Path]]:
+    """A cluster whose view `large` is scanned by this many tasks, and the file behind the view."""
+    with tempfile.TemporaryDirectory(dir=bench.data) as folder, cutline.local(executors=2, slots=1) as db:
+        path = Path(folder) / "large.parquet"
+        write_large(path, rows, group_rows=rows // scan_tasks)
+        db.sql(f"CREATE VIEW large AS FROM {literal(str(path))}")
+        db.sql("SET split_bytes = 1")
+        yield db, path
 
 
 def polars_queries(paths: dict[str, Path]) -> dict[str, Any]:
