@@ -6,7 +6,6 @@ from collections import Counter
 
 import pytest
 
-import cutline
 from tests.oracle import Twins
 from tests.sql.changing import change
 
@@ -19,14 +18,8 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return tmp_path_factory.mktemp("data")
-
-
-@pytest.fixture(scope="module")
-def cluster(data):
-    with cutline.local(executors=2, memory="1GB", data=[data]) as db:
-        yield db
+def cluster(nodes):
+    return nodes
 
 
 def source(rng, repeats):

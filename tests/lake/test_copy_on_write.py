@@ -10,20 +10,12 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake.transaction import AddAction
 
-import cutline
-
 ROWS = 20_000  # In each of four files.
 
 
 @pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return tmp_path_factory.mktemp("data")
-
-
-@pytest.fixture(scope="module")
-def cluster(data):
-    with cutline.local(executors=2, memory="1GB", data=[data]) as db:
-        yield db
+def cluster(nodes):
+    return nodes
 
 
 @pytest.fixture

@@ -16,17 +16,6 @@ from tests.waiting import eventually
 ENDLESS = "SELECT count(*) FROM range(100000000000000)"
 
 
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return tmp_path_factory.mktemp("data")
-
-
-@pytest.fixture(scope="module")
-def nodes(data):
-    with LocalCluster(2, memory="1GB", data=[data]) as cluster:
-        yield cluster
-
-
 @pytest.fixture
 def db(nodes):
     with nodes.connect() as connection:
