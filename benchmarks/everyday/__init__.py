@@ -8,7 +8,7 @@ from benchmarks.everyday import data, queries, timing
 from benchmarks.harness import Bench, Section, at_most
 from benchmarks.peers import BY_SOCKET, add_views, connected, duckdb_engine
 
-SETS = {"tuned": "queries.sql"}
+SETS = {"tuned": "queries.sql", "untuned": "unseen.sql"}
 SMALL, LARGE = 100_000, 10_000_000
 _SMALL_ROUNDS = 5
 _SLACK = 0.030  # Seconds that the slowest query may take beyond its ratio.
