@@ -36,7 +36,7 @@ from cutline_scheduler.sources.delta import delta_table
 from cutline_scheduler.sources.lake.table import LakeTable, Version
 
 
-class OpenTransaction(Protocol):
+class TransactionView(Protocol):
     def version_of(self, table: LakeTable) -> Version | None: ...
 
 
@@ -48,7 +48,7 @@ class SessionState:
         self.has_files = False  # Of temporary tables.
         self.settings = Settings()
         self.schema = DEFAULT_SCHEMA  # As USE chose it.
-        self.transaction: OpenTransaction | None = None
+        self.transaction: TransactionView | None = None
         self.assignments: dict[str, str] = {}  # The statement that sets each variable and ordering again.
         self.entries: dict[Key, Entry] = {}  # The temporary ones. A table is among them as its view.
         self.own_macros: set[Key] = set()  # Those that it has made without TEMP.

@@ -19,7 +19,7 @@ from cutline_scheduler.sources.provider import Mode
 from cutline_scheduler.statements import dml, queries
 from cutline_scheduler.statements.clauses import distinct_titles
 from cutline_scheduler.statements.copy_options import Options
-from cutline_scheduler.statements.dml.staging import Staging
+from cutline_scheduler.statements.dml.staging import StagedRows
 from cutline_scheduler.statements.lake.files import partition_of
 from cutline_scheduler.statements.statement import Answer, Statement
 from cutline_scheduler.statements.table_scopes import TableHandle
@@ -33,7 +33,7 @@ def copy_to_delta(
     handle = TableHandle(os.path.basename(target.path), delta_table(target.path, storage))
     before = handle.table.version()
     reads = mode is not Mode.APPEND or not before or bool(before.definition.keys)
-    with TableWrite(statement, handle, reads=reads) as write, Staging(statement) as staging:
+    with TableWrite(statement, handle, reads=reads) as write, StagedRows(statement) as staging:
         given = _described(statement, handle.name, rows, options)
         file_bytes = options.size("FILE_SIZE_BYTES")
         if others := options.rest(()):

@@ -82,7 +82,7 @@ class Reads:
 
     def __init__(self, tables: Tables, opener: Opener, storage: Storage) -> None:
         self._tables, self._opener, self._storage = tables, opener, storage
-        self.holds: list[readers.Hold] = []
+        self.holds: list[readers.VersionHold] = []
         self.known_as: dict[str, str] = {}  # By path: the key of a table of the catalog, or a name for plans.
         self._versions: dict[LakeCall, Version] = {}
         self._latest: dict[str, Version] = {}  # By identity.

@@ -19,10 +19,10 @@ _held: dict[str, Counter[int]] = {}
 _clock = count(1)
 _asked: LRUCache[str, int] = LRUCache(100_000)  # When each table's versions in use were last asked for.
 _listeners: list[Callable[[str], None]] = []
-_of_plans: "weakref.WeakKeyDictionary[object, list[Hold]]" = weakref.WeakKeyDictionary()
+_of_plans: "weakref.WeakKeyDictionary[object, list[VersionHold]]" = weakref.WeakKeyDictionary()
 
 
-class Hold:
+class VersionHold:
     """Keeps a version's files until it is released, or dropped."""
 
     def __init__(self, location: str, number: int) -> None:
@@ -33,11 +33,11 @@ class Hold:
         self.release.atexit = False
 
 
-def hold(version: Version) -> Hold:
-    return Hold(version.location, version.number)
+def hold(version: Version) -> VersionHold:
+    return VersionHold(version.location, version.number)
 
 
-def held(resolve: Callable[[], Version]) -> tuple[Version, Hold]:
+def held(resolve: Callable[[], Version]) -> tuple[Version, VersionHold]:
     """A version, held since before anyone could have found it unused."""
     started = next(_clock)
     version = resolve()
@@ -69,7 +69,7 @@ def ignore_releases(listener: Callable[[str], None]) -> None:
     _listeners.remove(listener)
 
 
-def keep(plan: object, holds: list[Hold]) -> None:
+def keep(plan: object, holds: list[VersionHold]) -> None:
     """These last for as long as a job may run a task of the plan."""
     with _lock:
         _of_plans.setdefault(plan, []).extend(holds)

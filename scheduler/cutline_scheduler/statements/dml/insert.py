@@ -13,7 +13,7 @@ from cutline_scheduler.statements.dml.changes import Merge
 from cutline_scheduler.statements.dml.constraints import check_keys, checked
 from cutline_scheduler.statements.dml.rewrite import base_of, rewrite
 from cutline_scheduler.statements.dml.stability import is_repeatable
-from cutline_scheduler.statements.dml.staging import Staging
+from cutline_scheduler.statements.dml.staging import StagedRows
 from cutline_scheduler.statements.dml.syntax import QUERY_STARTS, Head, read_head
 from cutline_scheduler.statements.statement import Answer, Statement
 from cutline_scheduler.statements.table_scopes import TableHandle
@@ -87,7 +87,7 @@ def append(
 ) -> Answer:
     base = base_of(write, handle)
     definition = base.definition
-    with Staging(statement) as staging:
+    with StagedRows(statement) as staging:
         if keys := [key for key in definition.keys if key not in proven]:
             if not _is_constant(statement, rows):
                 rows = staging.store(rows, definition.columns)

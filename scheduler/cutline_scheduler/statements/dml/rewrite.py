@@ -12,7 +12,7 @@ from cutline_scheduler.statements.clauses import rows_of
 from cutline_scheduler.statements.dml.changes import FILE_HASH, Action, Merge, anti_join, change_columns, changes_query
 from cutline_scheduler.statements.dml.columns import listed, name_list
 from cutline_scheduler.statements.dml.constraints import check_keys, checked
-from cutline_scheduler.statements.dml.staging import Staging
+from cutline_scheduler.statements.dml.staging import StagedRows
 from cutline_scheduler.statements.dml.syntax import Head
 from cutline_scheduler.statements.statement import Answer, Statement
 from cutline_scheduler.statements.table_scopes import TableHandle
@@ -45,7 +45,7 @@ def partly_changed(base: Version, changed: Mapping[str, int]) -> list[str]:
 def rewrite(head: Head, write: TableWrite, merge: Merge) -> Answer:
     statement, base = head.statement, base_of(write, head.handle)
     definition, staged_columns = base.definition, change_columns(base.definition, merge)
-    with Staging(statement) as staging:
+    with StagedRows(statement) as staging:
         changes = staging.store(changes_query(head, base, merge), staged_columns)
         summary = _summarize(statement, base, merge, changes)
         rows = sum(summary.changed.values())

@@ -26,7 +26,7 @@ _QUICKLY = {"DICTIONARY_SIZE_LIMIT": "1024", "WRITE_BLOOM_FILTER": "false"}
 _AS_TEXT = dict.fromkeys(["HUGEINT", "UHUGEINT", "INTERVAL", "TIME WITH TIME ZONE"], "VARCHAR")
 
 
-class Staging:
+class StagedRows:
     """A context manager. Its files go when it ends, or with the job that it was handed to."""
 
     def __init__(self, statement: Statement) -> None:
@@ -35,7 +35,7 @@ class Staging:
         self._writes = 0
         self._handed_over = False
 
-    def __enter__(self) -> "Staging":
+    def __enter__(self) -> "StagedRows":
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -27,7 +27,7 @@ class OpenTransaction:
         self.problem: str | None = None  # Why it can only be rolled back.
         self._journal = journal
         self._seen: dict[str, Version | None] = {}  # By identity.
-        self._holds: list[readers.Hold] = []
+        self._holds: list[readers.VersionHold] = []
         self._drafts: dict[str, Draft] = {}
         self.shared: TableHandle | None = None
 
