@@ -11,9 +11,9 @@ HEADLINE = "SELECT id1, id2, id3, v2, sum(v2) OVER (ORDER BY v2 RANGE BETWEEN 3 
 _SCHEMA = pa.schema({"id1": pa.int64(), "id2": pa.int64(), "id3": pa.int64(), "v2": pa.float64()})
 
 
-def write_large(path: Path, rows: int = 10_000_000, *, group_rows: int = 250_000, seed: int = 0) -> None:
+def write_large(path: Path, rows: int = 10_000_000, *, group_rows: int = 250_000) -> None:
     """id1 is in 1..10, id2 in 1..10,000, id3 a permutation of 1..rows, and v2 uniform in [1, 100)."""
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(0)
     permutation = random.permutation(rows) + 1
     with pq.ParquetWriter(path, _SCHEMA, use_dictionary=["id1", "id2"]) as writer:
         for start in range(0, rows, group_rows):

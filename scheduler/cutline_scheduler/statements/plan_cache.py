@@ -1,4 +1,4 @@
-"""Keeps the plans of queries, and gives one out again while all that it rests on is unchanged. Never a result.
+"""Caches query plans, never results. A plan is reused while everything that it depends on is unchanged.
 
 The key has the statement and its session's state. `Sources` has the rest, which is looked up afresh for each use.
 """
@@ -31,13 +31,13 @@ MOST_BYTES = 64 * MIB
 _BYTES_A_NODE, _BYTES_A_CHARACTER, _BYTES_A_FILE = 4096, 32, 8192  # Guesses, which err high.
 # A cast to TIMETZ is folded with the zone's present offset, which changes only on a quarter of an hour.
 _PERIOD_SECONDS = 900
-_LONGEST_SQL = 100_000  # To find the files that it names would take longer than is likely to be saved.
-_DRAWING = ("sample", "tablesample")
+_LONGEST_SQL = 100_000  # Finding the files in a longer text would cost more than the cache saves.
+_SAMPLING = ("sample", "tablesample")
 
 
 @dataclass(frozen=True)
 class _Kept:
-    query: Query  # No job has it.
+    query: Query  # Jobs get copies.
     sources: Sources
     notices: tuple[str, ...]
     size: int
@@ -87,7 +87,7 @@ def _state(session: SessionState) -> tuple[Hashable, ...]:
 
 def _may_change(session: SessionState, found: Reach) -> bool:
     """Whether binding may fold in a clock, a random number, a registered table or a Python function."""
-    names = (*_DRAWING, *session.functions, *map(fold, session.tables))
+    names = (*_SAMPLING, *session.functions, *map(fold, session.tables))
     return any(map(found.mentions, names)) or any(map(_calls_changing, found.texts))
 
 

@@ -1,7 +1,7 @@
 """The files, listings and table versions against which a query was bound.
 
 Each is noted before DuckDB sees it, so that a change during planning also outdates the plan. They cannot be taken from
-the plan's scans: DuckDB drops a scan that has no say in the rows, though it may have one in the columns.
+the plan's scans: DuckDB drops a scan that cannot affect the rows, though its schema may still decide the columns.
 """
 
 import re
