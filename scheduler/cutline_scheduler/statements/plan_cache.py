@@ -73,6 +73,7 @@ def planned(statement: Statement, sql: str, reads: Reads, plan: Callable[[], Que
     if query.runs_whole or not sources.cover(query.graph):
         return query
     size = _size(query.graph) + _BYTES_A_CHARACTER * len(sql) + len(values) + _BYTES_A_FILE * sources.file_count
+    size += _state_size(session)
     if size > MOST_BYTES // 4:
         return query
     with _lock:
@@ -83,6 +84,11 @@ def planned(statement: Statement, sql: str, reads: Reads, plan: Callable[[], Que
 def _state(session: SessionState) -> tuple[Hashable, ...]:
     own = (session.assignments.values(), session.entries.values(), session.tables, session.functions)
     return (session.catalog.version, session.settings, session.schema, *map(tuple, own))
+
+
+def _state_size(session: SessionState) -> int:
+    """A key holds on to variables and definitions after the session has replaced them."""
+    return sum(map(len, (*session.assignments.values(), *(entry.body for entry in session.entries.values()))))
 
 
 def _may_change(session: SessionState, found: Reach) -> bool:

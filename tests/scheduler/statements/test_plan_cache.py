@@ -120,6 +120,14 @@ def test_a_large_plan_is_not_kept(planner):
     assert planner.graph(sql) is not planner.graph(sql)
 
 
+@pytest.mark.parametrize("change", ["SET VARIABLE v = '{}'", "CREATE TEMP MACRO m() AS '{}'"])
+def test_a_session_s_state_counts_towards_a_plan_s_size(planner, monkeypatch, change):
+    monkeypatch.setattr(plan_cache, "MOST_BYTES", 200_000)
+    assert planner.graph("FROM t") is planner.graph("FROM t")
+    planner.run(change.format("x" * 50_000))
+    assert planner.graph("FROM t") is not planner.graph("FROM t")
+
+
 def test_a_kept_plan_warns_again(planner, tmp_path):
     (tmp_path / "dates.csv").write_text("d\n01/02/2020\n03/04/2020\n")
     planner.run(f"CREATE VIEW dates AS FROM '{tmp_path}/dates.csv'")
