@@ -113,6 +113,14 @@ def test_counts_and_extremes_come_from_footers(twins):
     assert not scans("count(*), max(i), max(d)")
 
 
+def test_a_hive_key_hides_the_statistics_of_a_column_of_its_name(twins):
+    for key in (1, 2):
+        (folder := twins.folder / f"p={key}").mkdir()
+        twins.duck.execute(f"COPY (SELECT range + 500 AS p FROM range(10)) TO '{folder}/a.parquet'")
+    twins.set(split_bytes=1)
+    twins.check(f"SELECT min(p), max(p) FROM read_parquet('{twins.folder}/*/*.parquet')")
+
+
 def test_deleted_rows_count_in_a_lake_table_s_summary(twins):
     twins.both("CREATE TABLE summarised AS SELECT range AS i FROM range(1_000_000)")
     sql = "SELECT count(*), max(i) FROM summarised"

@@ -95,6 +95,7 @@ class ScanSpec(Record, frozen=True):
     wanted: tuple[tuple[Column, int | str], ...] = ()
     partition_columns: tuple[Column, ...] = ()  # Those that neither the files nor their paths hold. Of Parquet only.
     stored_fields: tuple[StoredField, ...] = ()  # For a lake table, one for each of `names`.
+    hiding_keys: frozenset[str] = frozenset()  # Hive keys that take the place of a column in the Parquet files.
     rejects: Rejects | None = None
     files_must_fit: bool = False  # DuckDB would refuse a CSV file that looks wider than the table's types.
     repeats: bool = False  # Some file is listed twice.

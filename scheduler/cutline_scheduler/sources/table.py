@@ -14,6 +14,7 @@ from cutline_common.sql.expressions import Expr
 from cutline_common.sql.types import SqlType
 from cutline_common.storage.scope import Storage
 from cutline_scheduler.sources import pruning
+from cutline_scheduler.sources.formats.parquet import ParquetFormat
 from cutline_scheduler.sources.snapshot import TableSnapshot
 from cutline_scheduler.sources.splits import Sharing
 
@@ -49,9 +50,11 @@ class Table:
         return int(self.snapshot.format.work(self._row_bytes(positions)) * self._share)
 
     def scan(self, wanted: Wanted) -> ScanSpec:
-        files = self.snapshot.files
+        files, format = self.snapshot.files, self.snapshot.format
+        keys = () if format.reader.stored_fields else self.snapshot.partition_columns
         return replace(
-            self.snapshot.format.reader,
+            format.reader,
+            hiding_keys=format.stored_among(keys) if keys and isinstance(format, ParquetFormat) else frozenset(),
             wanted=tuple((Column(name, self._column(at).type), self._source(at)) for name, at in wanted.items()),
             repeats=len({each.file.path for each in files}) < len(files),
         )

@@ -73,8 +73,13 @@ def _select_run(scan: ScanSpec, split: Split, run: Sequence[FilePart], schema: t
         f"CAST({_by_file([part.partition[at] for part in run], own)} AS {column.type})"
         for at, column in enumerate(scan.partition_columns)
     ]
+    # Given one file, DuckDB takes a bare key's min and max from the statistics of the column that it hides.
+    stored = [
+        f"coalesce({alias}, {alias})" if name in scan.hiding_keys else alias
+        for name, alias in zip(scan.names, aliases, strict=True)
+    ]
     return select(
-        scan, aliases + partition, {**virtual, "file_index": file_index(run, own, "filename")}, source, filters
+        scan, stored + partition, {**virtual, "file_index": file_index(run, own, "filename")}, source, filters
     )
 
 
