@@ -20,7 +20,8 @@ from cutline_common.storage.schemes import filesystem_of
 from cutline_executor.context import TaskContext
 from cutline_executor.operators.scan.scan import scan_query
 
-_BATCH_ROWS = 32_768
+_FIRST_ROWS, _MOST_ROWS = 2048, 32_768  # Of a batch.
+_BATCH_BYTES = 16 * MIB
 _LEAST_MEMORY = 256 * MIB
 _MOST_FILES = 64  # All are open at once.
 _HARMLESS_OPTIONS = ("hive_partitioning", "can_have_nan")
@@ -78,7 +79,7 @@ def _batches(part: FilePart, file: Any, names: list[str], context: TaskContext) 
     sizes = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
     firsts = enumerate(accumulate(sizes[:-1], initial=0))
     groups = [at for at, row in firsts if start <= row and (stop is None or row < stop)]
-    batches = file.iter_batches(_BATCH_ROWS, groups, names, use_threads=False)
+    batches = file.iter_batches(_FIRST_ROWS, groups, names, use_threads=False)
     while True:
         with context.phase("decode"):
             try:
@@ -87,6 +88,8 @@ def _batches(part: FilePart, file: Any, names: list[str], context: TaskContext) 
                 batch = pa.record_batch([_exchanged(batch[name]) for name in names], names)
             except (OSError, pa.ArrowException) as error:
                 raise QueryError(f"Cannot read {part.file.path}: {error}") from None
+        # A dictionary hides from the footer how long its strings are, so each batch sizes the next.
+        file.reader.set_batch_size(max(1, min(_MOST_ROWS, len(batch) * _BATCH_BYTES // max(1, batch.nbytes))))
         context.rows_decoded += len(batch)
         yield batch
 
