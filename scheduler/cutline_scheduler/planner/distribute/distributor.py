@@ -119,9 +119,9 @@ class Distributor:
             self._ordered[found] = ordered_blocks(scan.table, scan.wanted, scan.pruning, key, self.width, most_bytes)
         return self._ordered[found]
 
-    def gather(self, fragment: Fragment, *, any_order: bool = False) -> Fragment:
+    def gather(self, fragment: Fragment) -> Fragment:
         """All the rows in one task."""
-        return fragment if fragment.whole else self.plain(fragment, any_order=any_order).read(ReadMode.WHOLE)
+        return fragment if fragment.whole else self.plain(fragment).read(ReadMode.WHOLE)
 
     def serial(self, node: Node, inputs: Sequence[Fragment], reason: str) -> Fragment:
         """Decline to distribute the operator: gather its inputs and run it in one task."""
