@@ -42,7 +42,7 @@ def kernel(call: WindowFunction) -> WindowKernel:
     match call:
         case Rank():
             return WindowKernel(
-                lambda rows, carry, *_: ranks.evaluator(call, rows, carry),
+                lambda _, carry, *__: ranks.evaluator(call, carry),
                 lambda keys, _: ranks.summarise(list(keys.values())),
                 ranks.fold,
             )

@@ -7,7 +7,7 @@ from cutline_common.keys import changes
 from cutline_common.keys.arrays import pack, unpack, wrap
 from cutline_common.plan.windows import Rank
 from cutline_executor.operators.window.frames import Carry, Evaluator
-from cutline_executor.operators.window.input import Block, WindowInput
+from cutline_executor.operators.window.input import Block
 
 
 def summarise(keys: list[pa.Array]) -> pa.Array:
@@ -19,7 +19,7 @@ def fold(one: pa.Array, other: pa.Array) -> pa.Array:
     return pack([unpack(one)[0] + unpack(other)[0]], pa.int64())
 
 
-def evaluator(call: Rank, window_input: WindowInput, carry: Carry) -> Evaluator:
+def evaluator(call: Rank, carry: Carry) -> Evaluator:
     groups_before = sum(sum(unpack(state)) for state in carry.before)
 
     def evaluate(block: Block) -> pa.Array:
