@@ -113,10 +113,12 @@ def test_counts_and_extremes_come_from_footers(twins):
     assert not scans("count(*), max(i), max(d)")
 
 
-def test_a_hive_key_hides_the_statistics_of_a_column_of_its_name(twins):
-    for key in (1, 2):
-        (folder := twins.folder / f"p={key}").mkdir()
-        twins.duck.execute(f"COPY (SELECT range + 500 AS p FROM range(10)) TO '{folder}/a.parquet'")
+@pytest.mark.parametrize("files_without", [0, 20])
+def test_a_hive_key_hides_the_statistics_of_a_column_of_its_name(twins, files_without):
+    for at in range(files_without + 2):
+        (folder := twins.folder / f"p={10 + at}").mkdir()
+        hidden = ", range + 500 AS p" * (at >= files_without)
+        twins.duck.execute(f"COPY (SELECT range AS i{hidden} FROM range(10)) TO '{folder}/a.parquet'")
     twins.set(split_bytes=1)
     twins.check(f"SELECT min(p), max(p) FROM read_parquet('{twins.folder}/*/*.parquet')")
 

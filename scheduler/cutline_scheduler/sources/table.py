@@ -14,7 +14,6 @@ from cutline_common.sql.expressions import Expr
 from cutline_common.sql.types import SqlType
 from cutline_common.storage.scope import Storage
 from cutline_scheduler.sources import pruning
-from cutline_scheduler.sources.formats.parquet import ParquetFormat
 from cutline_scheduler.sources.snapshot import TableSnapshot
 from cutline_scheduler.sources.splits import Sharing
 
@@ -54,7 +53,7 @@ class Table:
         keys = () if format.reader.stored_fields else self.snapshot.partition_columns
         return replace(
             format.reader,
-            hiding_keys=format.stored_among(keys) if keys and isinstance(format, ParquetFormat) else frozenset(),
+            hive_keys=frozenset(keys),
             wanted=tuple((Column(name, self._column(at).type), self._source(at)) for name, at in wanted.items()),
             repeats=len({each.file.path for each in files}) < len(files),
         )

@@ -75,7 +75,7 @@ def _select_run(scan: ScanSpec, split: Split, run: Sequence[FilePart], schema: t
     ]
     # Given one file, DuckDB takes a bare key's min and max from the statistics of the column that it hides.
     stored = [
-        f"coalesce({alias}, {alias})" if name in scan.hiding_keys else alias
+        f"coalesce({alias}, {alias})" if name in scan.hive_keys else alias
         for name, alias in zip(scan.names, aliases, strict=True)
     ]
     return select(

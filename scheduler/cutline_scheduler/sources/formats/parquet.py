@@ -1,7 +1,7 @@
 """Parquet files, which tasks share by row group."""
 
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,6 @@ from cutline_common.plan.records import Column
 from cutline_common.plan.scans import Deleted, File, FilePart, ScanSpec, Split
 from cutline_common.readers.abridging import MANY_FILES
 from cutline_common.readers.advice import other_column_error
-from cutline_common.sql.quoting import fold
 from cutline_common.sql.types import SqlType
 from cutline_common.storage.scope import Storage
 from cutline_scheduler.sources.formats.footers import Footer, read_footers
@@ -84,11 +83,6 @@ class ParquetFormat:
     def may_skip(self, footer: Footer) -> bool:
         """Whether leaving the file unread hides no error, and its columns are known by the names in its footer."""
         return not self._schema_stated and (self._by_name or footer.schema == self._sample[0].schema)
-
-    def stored_among(self, columns: Collection[str]) -> frozenset[str]:
-        """Those that the first files hold."""
-        stored = {fold(name) for footer in self._sample for name, _ in footer.schema}
-        return frozenset(column for column in columns if fold(column) in stored)
 
     def refuse_other_columns(self, splits: Sequence[Split], folder: str) -> tuple[Split, ...]:
         """DuckDB takes the columns of the first file, and would drop the others without a word."""
