@@ -62,7 +62,7 @@ def test_an_output_whose_file_is_lost_is_lost_whole(tmp_path):
 
 
 def test_a_failed_or_replaced_attempt_gives_its_memory_back(tmp_path):
-    store, id, (run,) = Store(tmp_path, 10 * MIB), TaskId(JOB, 0, 0, 0), numbers(2).to_batches()
+    store, id, (run,) = Store(tmp_path, 10 * MIB), TaskId(JOB, 0, 0, 0), numbers(2).combine_chunks().to_batches()
     with pytest.raises(ZeroDivisionError), store.writing(id, run.schema) as writer:
         writer.append(run)
         raise ZeroDivisionError

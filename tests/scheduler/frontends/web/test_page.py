@@ -187,7 +187,7 @@ def test_findings_tell_skew_from_a_straggler(page):
     def said(seconds, rows, **more):
         usual = {"task": 0, "executor": "e", "seconds": 1, "rows_in": 10, "bytes_spilled": 0, "attempt": 0, "start": 0}
         tasks = [usual, usual, usual | {"task": 2, "seconds": seconds, "rows_in": rows} | more]
-        stage = {"id": 0, "tasks": tasks, "work": 2 + seconds}
+        stage = {"id": 0, "tasks": tasks, "work": 2 + seconds, "sizes": [], "hot_keys": [], "operators": []}
         job = {"warnings": [], "stages": [stage], "attempts": tasks, "seconds": seconds + more.get("start", 0)}
         script = f"import('./static/findings.js').then((module) => module.findings({json.dumps(job)}).textContent)"
         return page.evaluate(script)
