@@ -18,7 +18,10 @@ def test_a_state_folder_of_format_1_opens(tmp_path):
         assert db.job(waiting["id"]).result().arrow().to_pylist() == [{"most": 16}]
         assert (failed["state"], succeeded["state"]) == ("failed", "succeeded")
         assert "on purpose" in failed["error"]
-        assert db.report(succeeded["id"])["stages"][-1]["tasks"][0]["rows_out"] == 1
+        old, new = db.report(succeeded["id"]), db.report(waiting["id"])
+        assert old["stages"][-1]["tasks"][0]["rows_out"] == 1
+        assert old.keys() == new.keys()
+        assert {"title", "destination", "outline", "operators", "hot_keys"} <= old["stages"][0].keys()
         assert db.sql("SELECT sum(square)::INT AS total FROM squares").arrow().to_pylist() == [{"total": 285}]
 
 

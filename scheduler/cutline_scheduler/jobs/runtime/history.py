@@ -45,7 +45,7 @@ class History:
 
     async def report(self, job_id: str) -> dict[str, Any] | None:
         rows = await self._later(self._state.execute, "SELECT report FROM jobs WHERE id = ?", job_id)
-        return msgspec.json.decode(rows[0][0]) if rows and rows[0][0] else None
+        return _report(rows[0][0]) if rows and rows[0][0] else None
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -66,3 +66,14 @@ class History:
 
 def _status(data: bytes) -> JobStatus:
     return msgspec.json.decode(data, type=JobStatus)
+
+
+def _report(data: bytes) -> dict[str, Any]:
+    """One that was stored in format 1 gets the fields that it lacks."""
+    report = {"failed_task": None} | msgspec.json.decode(data)
+    for stage in report["stages"]:
+        if "title" not in stage:
+            heading = stage.setdefault("outline", "").partition("\n")[0]
+            stage |= {"title": stage["output"], "destination": heading.partition(" -> ")[2] or stage["output"]}
+            stage |= {"operators": [], "tasks_profiled": 0, "hot_keys": [], "in_place": False}
+    return report

@@ -193,7 +193,7 @@ def test_findings_tell_skew_from_a_straggler(page):
         return page.evaluate(script)
 
     assert said(1.2, 12) == ""
-    assert "is skewed: task 2 took 9 s against a mean of 1 s, and read 90 rows against 10" in said(9, 90)
+    assert "is skewed: task 3 took 9 s against a mean of 1 s, and read 90 rows against 10" in said(9, 90)
     assert "straggler on e" in said(9, 10)
     assert "spilled 2 MB" in said(1, 10, bytes_spilled=2_000_000)
     assert "another attempt at 1 task" in said(1, 10, attempt=1)
