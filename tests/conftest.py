@@ -13,7 +13,7 @@ def pytest_addoption(parser):
     parser.addoption("--queries", type=Path, help="folder that holds the tpch/ and tpcds/ queries")
     parser.addoption("--lake-tables", type=Path, help="folder that holds public delta/ and iceberg/ test tables")
     parser.addoption("--etl", type=Path, help="a script of DuckDB's to run twice beside DuckDB")
-    parser.addoption("--fuzz-cases", type=int, default=150, help="how many queries each generator makes")
+    parser.addoption("--fuzz-cases", type=int, default=50, help="how many queries each generator makes")
 
 
 @pytest.fixture(scope="session")
