@@ -9,7 +9,7 @@ ETL ?=
 DATA_FLAGS := $(QUERIES_FLAG) $(if $(LAKE_TABLES),--lake-tables="$(LAKE_TABLES)") $(if $(ETL),--etl="$(ETL)")
 PYTEST_FLAGS := --quiet -n 2 --dist loadfile --maxfail 10 --durations 15
 PYTEST := $(BIN)/pytest $(PYTEST_FLAGS)
-CLUSTER_TESTS := tests/faults tests/lake
+CLUSTER_TESTS := tests/faults tests/lake tests/scheduler/commit tests/test_docs.py tests/test_examples.py
 # What test-dbt also runs, since its venv has the oldest dependencies.
 FLOOR_TESTS := tests/values/test_data_frames.py tests/client/test_portability.py \
 	tests/scheduler/frontends/web/test_port.py::test_metrics_follow_the_jobs \
@@ -31,7 +31,7 @@ demo: .venv/installed
 test: .venv/installed
 	$(PYTEST) $(addprefix --ignore=,tests/deploy $(CLUSTER_TESTS)) $(DATA_FLAGS)
 
-# These start clusters of their own, and kill their processes.
+# These start clusters of their own, and many kill their processes.
 test-faults: .venv/installed
 	$(PYTEST) $(CLUSTER_TESTS) $(DATA_FLAGS)
 
