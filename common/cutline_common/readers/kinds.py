@@ -12,7 +12,7 @@ import pyarrow as pa
 from cutline_common.errors import QueryError
 from cutline_common.plan.scans import File, Format
 from cutline_common.storage import files
-from cutline_common.storage.paths import format_of
+from cutline_common.storage.paths import compression_of, format_of
 from cutline_common.storage.s3.client import for_each
 from cutline_common.storage.scope import Storage
 
@@ -39,7 +39,6 @@ _TASK_OUTPUT = re.compile(  # As Hadoop and Spark, Hive, and Trino name it.
 _PACKED = re.compile(r"\.(parquet|[ct]sv|jsonl?|ndjson)\.\w+$", re.I)
 _OWN_EXTENSION = re.compile(r"\.(?!(gz|zst)$)[a-z]+(\.gz|\.zst)?$", re.I)
 _OTHER_FORMATS = (b"ORC", b"Obj\x01", b"ARROW1", b"SEQ", b"RCF", b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
-_CODECS = {".gz": "gzip", ".zst": "zstd"}
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
 _BINARY = re.compile(rb"[\x00\x04-\x08\x0e-\x19]")  # Hive separates fields with the bytes 1 to 3.
 _HEAD = 512
@@ -93,6 +92,6 @@ def _by_content(file: File, storage: Storage) -> Kind | None:
 
 
 def _head(file: File, storage: Storage) -> bytes:
-    codec = _CODECS.get(os.path.splitext(file.path)[1])
+    codec = compression_of(file.path)
     data = files.read_bytes(file, 0, _COMPRESSED_HEAD if codec else _HEAD, storage)
     return pa.CompressedInputStream(pa.BufferReader(data), codec).read(_HEAD) if codec and data else data

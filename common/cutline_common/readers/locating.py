@@ -209,8 +209,15 @@ class _PathRewriter:
             options[option[0].word] = self.sql[option[2].start : option[-1].end]
             self._repeats_parameter |= bool(self._marks(option))
             constant &= _is_constant(option[2:])
-            if option[0].word == "encoding" and ("csv" not in function or option[2].string != "latin-1"):
-                edits.append((before[-1].end, whole[-1].end, ""))  # DuckDB is given UTF-8.
+            if option[0].word != "encoding":
+                continue
+            # DuckDB reads CSV in latin-1 itself. In any other case it is given UTF-8.
+            first, last = option[2], option[-1]
+            if "csv" in function and not (first is last and first.string):
+                choice = ") WHEN 'latin-1' THEN 'latin-1' ELSE 'utf-8' END"
+                edits += [(first.start, first.start, " CASE ("), (last.end, last.end, choice)]
+            elif "csv" not in function or first.string != "latin-1":
+                edits.append((before[-1].end, whole[-1].end, ""))
         if constant and not edits and len(paths) == 1 and self._is_plain(paths[0].string, function, options):
             return
         opening, closing = _text_wrapper(function, options)

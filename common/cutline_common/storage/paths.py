@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from cutline_common.plan.scans import Format
 
 HIDDEN = re.compile(r"/(\.|_[^/=]*(/|$))")
+COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 
 _FILE_SCHEME = re.compile(r"^file:(//(localhost(?=/))?|(?=/))", re.I)
 _SCHEME = re.compile(r"(?!file:)[a-z][\w+.-]*://", re.I)
@@ -33,6 +34,10 @@ def without_file_scheme(path: str) -> str:
 def format_of(path: str) -> Format | None:
     match = _EXTENSION.search(path)
     return Format(match.lastgroup) if match and match.lastgroup else None
+
+
+def compression_of(path: str) -> str | None:
+    return COMPRESSIONS.get(os.path.splitext(path)[1].lower())
 
 
 def visible(paths: Iterable[str], folder: str) -> list[str]:

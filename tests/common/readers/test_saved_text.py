@@ -48,12 +48,32 @@ def test_titles_and_lines_of_spaces_give_the_clean_files_result(db, tmp_path, te
     assert (result.arrow().to_pylist(), result.notices) == (CLEAN, [])
 
 
+@pytest.mark.parametrize(
+    ("text", "options", "value"),
+    [
+        ("a,b\n1,'x\n  \r\ny'\n2,z\n", "", "x\n  \r\ny"),
+        ('a,b\n1,"x\\"\n  \r\ny"\n2,z\n', "", 'x"\n  \r\ny'),
+        ('#,"\na,b\n1,"x\n  \ny"\n2,z\n', ", comment = '#'", "x\n  \ny"),
+        ('a,b\n1,"x\\"\n  \n2,"z"\n', "", "x\\"),
+        ("a,b\n1,'tis\n  \n2,z\n", "", "'tis"),
+    ],
+)
+def test_mending_changes_no_value_however_it_is_quoted(db, tmp_path, text, options, value):
+    path = saved(tmp_path / "a.csv", text)
+    assert db.sql(f"FROM read_csv('{path}'{options})").fetchall() == [(1, value), (2, "z")]
+
+
+def test_a_flag_may_be_text(db, tmp_path):
+    path = saved(tmp_path / "a.csv", "x,,\na,b,c\n1,2,3\n")
+    assert db.sql(f"FROM read_csv('{path}', header = ?)", ["false"]).num_rows == 3
+
+
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
 def test_a_mended_file_is_mended_wherever_it_is_read(db, tmp_path, name):
     path = saved(tmp_path / "in" / name, "item,units\nz,0\n")
     db.sql(f"CREATE TEMP VIEW stock AS FROM '{path}'")
     saved(path, "Stock list,\n,\nitem,units\na,1\n  \nb,2\n")
-    compression = "gzip" if name.endswith(".gz") else "none"
+    compression = "GZIP" if name.endswith(".gz") else "none"
     for source in "stock", f"'{path.parent}'", f"read_csv(['{path}'], compression = '{compression}', header = true)":
         assert rows(db, f"FROM {source}") == rows(db, WHOLE.format(source)) == CLEAN
     assert "the whole query" in db.sql(WHOLE.format("stock")).report()["stages"][0]["serial_reason"]
@@ -176,6 +196,9 @@ def test_a_stated_encoding_is_any_of_pythons(db, tmp_path, encoding, label):
     lines = saved(tmp_path / "a.jsonl.gz", f'{{"id": 1, "label": "{label}"}}\n'.encode(encoding))
     for source in f"read_csv('{path}', encoding = '{encoding}')", f"read_json('{lines}', encoding := '{encoding}')":
         assert rows(db, f"FROM {source}") == rows(db, WHOLE.format(source)) == [{"id": 1, "label": label}]
+    bound = f"read_csv('{path}', encoding = ?, ignore_errors = true)"
+    for sql in f"FROM {bound}", WHOLE.format(bound):
+        assert rows(db, sql, [encoding]) == [{"id": 1, "label": label}]
     for unstated in path, lines:
         with pytest.raises(QueryError, match=f"{unstated} is not valid UTF-8.*State its encoding"):
             db.sql(f"FROM '{unstated}'")

@@ -15,6 +15,8 @@ DATE_FORMATS = ("dateformat", "date_format", "timestampformat", "timestamp_forma
 REJECTS = ("store_rejects", "rejects_table", "rejects_scan", "rejects_limit")
 SAMPLE_ROWS = 20_480  # DuckDB's default for sample_size.
 _SAMPLE_FILES = {Format.CSV: ("files_to_sniff", 10), Format.JSON: ("maximum_sample_files", 32)}
+_FLAGS = ("all_varchar", "auto_detect", "header", "ignore_errors", "store_rejects", "union_by_name")
+_FALSE = ("false", "f", "no", "n", "0")
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,9 @@ class ReaderCall:
 
     @cached_property
     def options(self) -> dict[str, Any]:
-        return dict(json.loads(self.stated))
+        options = dict(json.loads(self.stated))
+        # DuckDB casts a flag that is given as text, as every --param is.
+        return options | {name: False for name in _FLAGS if str(options.get(name)).lower() in _FALSE}
 
     def option(self, *names: str, default: Any = None) -> Any:
         """The value of an option that has several names."""

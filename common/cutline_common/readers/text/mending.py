@@ -29,6 +29,7 @@ from cutline_common.readers.text.calls import SAMPLE_ROWS, ReaderCall
 from cutline_common.readers.text.served import PREFIX, served_name
 from cutline_common.readers.text.shape import Shape, blank_lines, carriage_returns, mixes_line_ends, shape_of
 from cutline_common.storage import files
+from cutline_common.storage.paths import COMPRESSIONS, compression_of
 from cutline_common.storage.scope import Storage
 
 STATE_ENCODING = "State its encoding, as in encoding = 'cp1252', among the options of read_csv or read_json"
@@ -39,7 +40,6 @@ _TOTAL = re.compile(rb'\n"?(?:grand )?totals?:?"?[,;\t|][^\n]*\s*\Z', re.I)
 _WORKBOOK = re.compile(
     rb"\xd0\xcf\x11\xe0|PK\x03\x04.{0,4096}?(\[Content_Types\]|xl/|_rels/|docProps/|opendocument)", re.S
 )
-_CODECS = {".gz": "gzip", ".zst": "zstd"}
 
 
 def workbook_error(path: str) -> QueryError:
@@ -78,7 +78,7 @@ def examine(file: File, call: ReaderCall, storage: Storage) -> tuple[bool, Shape
     shape = shape_of(head, call)
     mixed = not call.states("new_line") and mixes_line_ends(head, shape, call)
     tail = head[-_TAIL:]
-    if len(head) < file.size and not (_compression(file, call) or _encoding(call)):
+    if len(head) < file.size and not (_compression(file.path, call) or _encoding(call)):
         tail = files.read_bytes(file, max(0, file.size - _TAIL), file.size, storage)
     spaces = any(blank_lines(head, shape, call)) or any(blank_lines(tail[len(tail.rstrip()) :], shape, call))
     shape = replace(shape, mixed_line_ends=mixed, total_row=shape.width > 1 and bool(_TOTAL.search(tail)))
@@ -117,9 +117,8 @@ def _copy(file: File, call: ReaderCall, storage: Storage) -> Copy:
     if shape.mixed_line_ends:
         with _mapped(copy) as text:
             copy = Copy(_without(text, carriage_returns(text, shape, call)))
-    stated = call.option("compression")  # DuckDB will undo a compression that is stated, whatever the copy's name.
-    with _mapped(copy) as text:
-        return Copy(_emptied(text, shape, call), stated if stated in _CODECS.values() else None)
+    with _mapped(copy) as text:  # DuckDB will undo a compression that is stated, and the copy's name shows none.
+        return Copy(_emptied(text, shape, call), _compression(mended_name(file.path, call), call))
 
 
 def _mapped(copy: Copy) -> AbstractContextManager[Any]:
@@ -164,15 +163,15 @@ def _encoding(call: ReaderCall) -> str | None:
     return None if native else name
 
 
-def _compression(file: File, call: ReaderCall) -> str | None:
+def _compression(path: str, call: ReaderCall) -> str | None:
     stated = str(call.option("compression", default="auto")).lower()
     if stated in ("auto", "auto_detect", "infer"):
-        return _CODECS.get(os.path.splitext(file.path)[1].lower())
-    return stated if stated in _CODECS.values() else None
+        return compression_of(path)
+    return stated if stated in COMPRESSIONS.values() else None
 
 
 def _blocks(file: File, call: ReaderCall, storage: Storage) -> Iterator[bytes]:
-    encoding, blocks = _encoding(call), _stored_blocks(file, _compression(file, call), storage)
+    encoding, blocks = _encoding(call), _stored_blocks(file, _compression(file.path, call), storage)
     try:
         yield from map(str.encode, codecs.iterdecode(blocks, encoding)) if encoding else blocks
     except UnicodeError as error:

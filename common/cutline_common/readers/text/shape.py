@@ -67,15 +67,24 @@ def _lines(text: bytes, content: bytes, delimiter: str, call: ReaderCall) -> Ite
 
 
 def _outside_values(text: bytes, pattern: bytes, delimiter: str, call: ReaderCall) -> Iterator[tuple[int, int]]:
-    """Where the pattern's group matches, outside quotes and escapes."""
-    quote = re.escape(str(call.option("quote", default='"')).encode())
-    escape = re.escape(str(call.option("escape", default="")).encode())
+    """Where the pattern's group matches, outside quotes, escapes and comments."""
+    sign = re.escape(delimiter.encode())
+    quote, escape, comment = (
+        re.escape(str(call.option(name, default=default)).encode())
+        for name, default in (("quote", '"'), ("escape", ""), ("comment", ""))
+    )
     escaped = rb"%b.|" % escape if escape not in (quote, b"") else b""
+    skipped = escaped
     if quote:
-        field = rb"(?<![^\n%b]) ?" % re.escape(delimiter.encode())
-        skipped = rb"%b%b(?:%b[^%b]|%b%b)*+(?:%b|\Z)|" % (field, quote, escaped, quote, quote, quote, quote)
-    found = re.finditer((skipped if quote else escaped) + pattern, text, re.S)
-    return (match.span(1) for match in found if match[1])
+        # DuckDB may sniff single quotes, or a backslash as the escape. Such a value counts if it fills its field.
+        sniffed = [] if call.states("quote") else [rb"'(?:[^'\\]++|\\.|'')*+'"]
+        sniffed += [] if call.states("escape") else [rb"%b(?:[^%b\\]++|\\.)*+%b" % (quote, quote, quote)]
+        values = [rb"%b(?=[%b\r\n]|\Z)" % (value, sign) for value in sniffed]
+        values.append(rb"%b(?:%b[^%b]|%b%b)*+(?:%b|\Z)" % (quote, escaped, quote, quote, quote, quote))
+        skipped = rb"(?<![^\n%b]) ?(?:%b)|" % (sign, b"|".join(values))
+    if comment:
+        skipped += rb"%b[^\r\n]*|" % comment
+    return (match.span(1) for match in re.finditer(skipped + pattern, text, re.S) if match[1])
 
 
 def _shape(text: str, head: bytes, delimiter: str, call: ReaderCall) -> tuple[tuple[int, int], Shape]:
