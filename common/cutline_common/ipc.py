@@ -1,5 +1,6 @@
 """Arrow tables as bytes, in the IPC stream format."""
 
+from collections.abc import Iterator
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -26,6 +27,15 @@ def to_pieces(rows: pa.Table | pa.RecordBatch) -> list[bytes | pa.Buffer]:
     with pa.ipc.new_stream(SimpleNamespace(write=pieces.append, closed=False), rows.schema) as writer:
         writer.write(rows)
     return pieces
+
+
+def halved(batch: pa.RecordBatch, most_bytes: int) -> Iterator[pa.RecordBatch]:
+    """Slices of at most this size, or of one row. Halves, since the bytes may all be in a few rows."""
+    if len(batch) <= 1 or pa.ipc.get_record_batch_size(batch) <= most_bytes:
+        yield batch
+    else:
+        yield from halved(batch.slice(0, len(batch) // 2), most_bytes)
+        yield from halved(batch.slice(len(batch) // 2), most_bytes)
 
 
 def to_table(data: bytes) -> pa.Table:

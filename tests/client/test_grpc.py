@@ -6,6 +6,7 @@ import grpc
 import pytest
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
+from cutline_common import ipc
 from cutline_common.config import limits
 from cutline_common.proto import client_pb2 as pb
 from cutline_common.proto.client_pb2_grpc import ClientStub
@@ -31,6 +32,14 @@ def test_a_query_needs_no_session(call):
     [rows] = call("Fetch", pb.FetchRequest(job_id=job, format="JSON"))
     assert list(map(json.loads, rows.json)) == [{"n": 42, "day": "2024-01-02"}]
     assert json.loads(call("Report", pb.JobRef(job_id=job)).json)["job_id"] == job
+
+
+@pytest.mark.parametrize("format", ["ARROW", "JSON"])
+def test_messages_are_small_wherever_the_bytes_are(call, format):
+    sql = "SELECT repeat('x', if(range < 14, 400_000, 1)) AS s FROM range(2000)"
+    job = list(call("Submit", pb.Statement(sql=sql, detach=True)))[-1].job_id
+    messages = list(call("Fetch", pb.FetchRequest(job_id=job, format=format)))
+    assert sum(len(rows.json or ipc.to_table(rows.arrow)) for rows in messages) == 2000
 
 
 def test_a_small_result_comes_with_the_submission(call):

@@ -47,7 +47,7 @@ def schema_data(schema: pa.Schema) -> pb.FlightData:
 
 def batch_data(batch: pa.RecordBatch) -> Iterator[bytes]:
     """Encoded FlightData: the batch in slices that every client accepts, each after the dictionaries that it uses."""
-    for piece in _slices(batch):
+    for piece in ipc.halved(batch, BATCH_BYTES):
         for message in pa.ipc.MessageReader.open_stream(ipc.to_buffer(piece)):
             if message.type != "schema":
                 # Protobuf would copy the body three times.
@@ -58,7 +58,7 @@ def batch_data(batch: pa.RecordBatch) -> Iterator[bytes]:
 def to_table(messages: Iterable[pb.FlightData]) -> pa.Table | None:
     """None if the messages hold no Arrow data, not even a schema."""
     pieces = [piece for message in messages for piece in stream_pieces(message)]
-    return ipc.to_table(b"".join(pieces)) if pieces else None
+    return ipc.to_checked_table(b"".join(pieces)) if pieces else None
 
 
 def stream_pieces(message: pb.FlightData) -> list[bytes]:
@@ -71,12 +71,3 @@ def stream_pieces(message: pb.FlightData) -> list[bytes]:
 
 def _varint(number: int) -> bytes:
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
-
-
-def _slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    """Halves, since the bytes may all be in a few rows."""
-    if len(batch) <= 1 or pa.ipc.get_record_batch_size(batch) <= BATCH_BYTES:
-        yield batch
-    else:
-        yield from _slices(batch.slice(0, len(batch) // 2))
-        yield from _slices(batch.slice(len(batch) // 2))

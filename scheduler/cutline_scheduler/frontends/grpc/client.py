@@ -32,8 +32,8 @@ log = structlog.get_logger()
 
 NAME = pb.DESCRIPTOR.services_by_name["Client"].full_name
 _REQUESTS_REMEMBERED = 10_000
-# Of Arrow data in one message. Both leave room under the 4 MiB that gRPC's clients accept by default.
-_ARROW_BYTES = 1024 * 1024
+# The most Arrow data in one message. Both leave room under the 4 MiB that gRPC's clients accept by default.
+_ARROW_BYTES = 1536 * 1024
 _JSON_BYTES = 64 * 1024
 _SCRIPT_SECONDS = 0.05  # How often a script that is under way is looked at for changes to its session.
 
@@ -111,9 +111,8 @@ class ClientService:
         pieces: Any = self._coordinator.read(request.job_id, request.part, request.skip, request.edition or None)
         async with aclosing(pieces), self._coordinator.attending(request.job_id):
             async for piece in pieces:
-                step = max(1, len(piece.batch) * size // max(1, piece.batch.nbytes))
-                for start in range(0, len(piece.batch), step):
-                    rows, batch = pb.Rows(part=piece.part, edition=piece.result_version), piece.batch.slice(start, step)
+                for batch in ipc.halved(piece.batch, size):
+                    rows = pb.Rows(part=piece.part, edition=piece.result_version)
                     if as_json:
                         rows.json.extend(await asyncio.to_thread(messages.json_rows, batch))
                     else:

@@ -230,6 +230,15 @@ def test_notices_come_with_the_flight_info(raw):
     assert "threads" in notice
 
 
+def test_parameters_that_are_not_valid_arrow_are_refused(raw):
+    offsets = pa.array([0, 9, 2], pa.int32()).buffers()[1]
+    values = pa.record_batch({"1": pa.Array.from_buffers(pa.binary(), 2, [None, offsets, pa.py_buffer(b"ab")])})
+    update = command("CommandStatementUpdate", pb.CommandStatementQuery(query="SELECT ?"))
+    writer, _ = raw.client.do_put(update, values.schema, raw.options)
+    with pytest.raises(pa.ArrowInvalid, match="not valid Arrow"), writer:
+        writer.write(values)
+
+
 def test_malformed_requests_are_refused(raw):
     for descriptor, words in [
         (flight.FlightDescriptor.for_path("t"), "must be a command"),
