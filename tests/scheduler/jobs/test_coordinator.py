@@ -154,6 +154,15 @@ async def test_the_queue_and_the_history_have_limits(folder):
 
 
 @asynchronous
+async def test_a_history_shrinks_to_a_lower_limit(folder):
+    for limit, ending in (3, 3), (1, 1), (3, 0):
+        async with running(folder, history_jobs=limit) as coordinator:
+            for _ in range(ending):
+                coordinator.cancel(last := await coordinator.submit(REQUEST))
+    assert [status.id for status in coordinator.jobs()] == [last]
+
+
+@asynchronous
 async def test_a_large_answer_comes_in_parts_of_bounded_size(_):
     async with running() as coordinator:
         job = coordinator.answer("SHOW", pa.table({"n": range(500_000)}))

@@ -36,11 +36,11 @@ class History:
 
     async def update(self, status: JobStatus, phase: Phase, report: dict[str, Any] | None = None) -> None:
         """A report, once stored, stays until another is given."""
-        oldest = None
+        oldest: list[str] = []
         if phase is Phase.ENDED:
             self.ended[status.id] = status
-            if len(self.ended) > self._limit:
-                del self.ended[oldest := next(iter(self.ended))]
+            while len(self.ended) > self._limit:  # The last scheduler's limit may have been higher.
+                oldest.append(self.ended.pop(next(iter(self.ended))).id)
         await self._later(self._update, status, phase, report, oldest)
 
     async def report(self, job_id: str) -> dict[str, Any] | None:
@@ -53,15 +53,15 @@ class History:
     def _later(self, work: Callable[..., Any], *arguments: object) -> asyncio.Future[Any]:
         return asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
 
-    def _update(self, status: JobStatus, phase: Phase, report: dict[str, Any] | None, oldest: str | None) -> None:
+    def _update(self, status: JobStatus, phase: Phase, report: dict[str, Any] | None, oldest: list[str]) -> None:
         self._state.execute(
             """INSERT INTO jobs (id, phase, status, report) VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
             SET phase = excluded.phase, status = excluded.status, report = coalesce(excluded.report, report),
                 recipe = CASE WHEN excluded.phase != 'ended' THEN recipe END""",
             *(status.id, phase.value, msgspec.json.encode(status), report and msgspec.json.encode(report)),
         )
-        if oldest:
-            self._state.execute("DELETE FROM jobs WHERE id = ?", oldest)
+        for job_id in oldest:
+            self._state.execute("DELETE FROM jobs WHERE id = ?", job_id)
 
 
 def _status(data: bytes) -> JobStatus:
