@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas
     import polars
 
-    from cutline.rows import Row, Rows
+    from cutline.rows import Row, RowReader
 
 
 class Result:
@@ -43,7 +43,7 @@ class Result:
         self._table: pa.Table | None = None
         self._claim = claim
         self._ahead = ahead
-        self._unfetched: Rows | None = None
+        self._unfetched: RowReader | None = None
         if not any(part.rows and part.HasField("output") for part in parts):
             self.arrow()
 
@@ -128,11 +128,11 @@ class Result:
             return self._table.to_batches()
         return self._delivery.stream(self.job_id, self._parts, self.schema, self._ahead)
 
-    def _rows(self) -> "Rows":
+    def _rows(self) -> "RowReader":
         if self._unfetched is None:
-            from cutline.rows import Rows  # It loads DuckDB.
+            from cutline.rows import RowReader  # It loads DuckDB.
 
-            self._unfetched = Rows(self._source())
+            self._unfetched = RowReader(self._source())
         return self._unfetched
 
     def _head(self) -> pa.Table:

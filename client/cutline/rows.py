@@ -15,7 +15,7 @@ Row = tuple[Any, ...]
 _ROWS_AT_ONCE = 32_768
 
 
-class Rows:
+class RowReader:
     def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
         self._rows: Iterator[Row] = itertools.chain.from_iterable(map(typed.to_rows, _pieces(batches)))
 

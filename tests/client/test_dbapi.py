@@ -14,7 +14,7 @@ from polars.testing import assert_frame_equal
 import cutline
 from cutline import dbapi
 from cutline.pep249.verbs import verbs
-from cutline.rows import Rows
+from cutline.rows import RowReader
 
 LARGE = "SELECT range AS n FROM range(300000) ORDER BY n"
 
@@ -55,7 +55,7 @@ def test_a_broken_fetch_does_not_pass_for_the_end():
         yield pa.record_batch({"n": [1]})
         raise cutline.QueryError("lost")
 
-    rows = Rows(batches())
+    rows = RowReader(batches())
     for _ in range(2):
         with pytest.raises(cutline.CutlineError, match="lost"):
             rows.take(None)

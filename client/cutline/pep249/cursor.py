@@ -25,7 +25,7 @@ class Client(Protocol):
     def executemany(self, sql: str, rows: Any) -> Result: ...
 
 
-class Column(NamedTuple):
+class ColumnDescription(NamedTuple):
     name: str
     type_code: str  # As DuckDB spells the type.
     display_size: None = None
@@ -42,7 +42,7 @@ class Cursor:
         self.connection = connection
         self.arraysize = 1
         self.rowcount = -1
-        self.description: list[Column] | None = None
+        self.description: list[ColumnDescription] | None = None
         self.result: Result | None = None  # Of the last statement.
         self._client = client
         self._closed = False
@@ -138,10 +138,10 @@ class Cursor:
             raise InterfaceError("The cursor is closed.")
 
 
-def _column(field: pa.Field, type_: str) -> Column:
+def _column(field: pa.Field, type_: str) -> ColumnDescription:
     if type_.startswith("DECIMAL") and pa.types.is_decimal(field.type):
-        return Column(field.name, type_, precision=field.type.precision, scale=field.type.scale)
-    return Column(field.name, type_)
+        return ColumnDescription(field.name, type_, precision=field.type.precision, scale=field.type.scale)
+    return ColumnDescription(field.name, type_)
 
 
 def _introduce_to_polars() -> None:

@@ -18,7 +18,7 @@ LEVELS = ("debug", "info", "warning", "error")
 _CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-class _Sink(structlog.WriteLogger):
+class _ForgivingLogger(structlog.WriteLogger):
     def msg(self, message: str) -> None:
         with suppress(OSError, ValueError):  # A log on a full disk costs its lines, and not the thread that logs.
             super().msg(message)
@@ -44,7 +44,7 @@ def configure(format: str = "console", level: str = "info") -> None:
             render,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=lambda *_: _Sink(sys.stderr),
+        logger_factory=lambda *_: _ForgivingLogger(sys.stderr),
         cache_logger_on_first_use=True,
     )
 

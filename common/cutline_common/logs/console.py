@@ -168,9 +168,8 @@ def _other(event: Event) -> Iterator[str]:
     words = event["event"].replace("_", " ")
     if "task" in rest:
         words += f": {task_name(rest)}"
-        rest = {
-            name: rest[name] for name in rest.keys() - {"stage", "task", "task_count", "attempt", "executor", "title"}
-        }
+        for name in "stage", "task", "task_count", "attempt", "executor", "title":
+            rest.pop(name, None)
     elif (subject := words.split()[0]) in rest:
         words = words.replace(subject, _subject(subject, rest.pop(subject)), 1)
     causes = [str(rest.pop(name)) for name in ("text", "reason", "problem", "error", "advice") if name in rest]

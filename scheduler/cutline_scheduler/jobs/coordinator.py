@@ -134,16 +134,16 @@ class Coordinator:
         return job.schema
 
     def read(
-        self, job_id: str, part: int = 0, skip: int = 0, result_version: str | None = None, stop: int | None = None
+        self, job_id: str, part: int = 0, skip: int = 0, result_version: str | None = None
     ) -> AsyncIterator[ResultBatch]:
-        """Stream the result from row `skip` of `part` up to part `stop`, rebuilding whatever is lost.
+        """Stream the result from row `skip` of `part`, rebuilding whatever is lost.
 
         `result_version` is that of the rows already read, if any were. It is an error if the result now has another.
         """
         if part < 0 or skip < 0:
             raise QueryError("A position in a result cannot be negative")
         ask = partial(self._ask, job_id)
-        return delivery.read(self._with_result(job_id), ask, self._client, part, skip, result_version, stop)
+        return delivery.read(self._with_result(job_id), ask, self._client, part, skip, result_version)
 
     def keep(self, job_id: str) -> None:
         """Put off the result's expiry."""

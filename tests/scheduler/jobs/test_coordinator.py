@@ -71,7 +71,7 @@ async def running(folder=None, **options):
 
 
 async def next_launch(coordinator):
-    while not (order := await coordinator.driver.outboxes[0].outbox.get()).HasField("launch"):
+    while not (order := await coordinator.driver.outboxes[0].messages.get()).HasField("launch"):
         pass
     return wire.decode_id(order.launch.id)
 

@@ -46,7 +46,7 @@ class BrokenAnswer(ConnectionError):
 
 
 @dataclass(frozen=True)
-class Access:
+class StoreAccess:
     """What a library that makes its own requests needs, to reach the store as this node does."""
 
     endpoint: str | None  # None for AWS's own.
@@ -56,7 +56,7 @@ class Access:
     token: str | None = field(repr=False)
 
 
-def access(url: str) -> Access:
+def access(url: str) -> StoreAccess:
     """Ask again for each piece of work, since credentials may be renewed."""
     from botocore.exceptions import NoCredentialsError
 
@@ -68,8 +68,8 @@ def access(url: str) -> Access:
             raise NoCredentialsError
         now, endpoint = credentials.get_frozen_credentials(), client.meta.endpoint_url
         if re.fullmatch(r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com", endpoint):
-            return Access(None, _region_of(split(url)[0]), now.access_key, now.secret_key, now.token)
-        return Access(endpoint, client.meta.region_name, now.access_key, now.secret_key, now.token)
+            return StoreAccess(None, _region_of(split(url)[0]), now.access_key, now.secret_key, now.token)
+        return StoreAccess(endpoint, client.meta.region_name, now.access_key, now.secret_key, now.token)
 
 
 def split(url: str) -> tuple[str, str]:

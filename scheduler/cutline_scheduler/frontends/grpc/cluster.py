@@ -43,12 +43,12 @@ class ClusterService(cluster_pb2_grpc.ClusterServicer):
 
     async def Join(self, _requests: object, context: Context) -> None:
         joined = await self._register(context)
-        link = self._driver.outboxes[joined.executor] = Outbox()
-        link.outbox.put_nowait(pb.FromScheduler(admitted=pb.Admitted()))
+        outbox = self._driver.outboxes[joined.executor] = Outbox()
+        outbox.messages.put_nowait(pb.FromScheduler(admitted=pb.Admitted()))
         self._driver.tell(joined)
         listening = asyncio.create_task(self._listen(joined, context))
         try:
-            while message := await link.outbox.get():
+            while message := await outbox.messages.get():
                 for chunk in wire.chunked(message):
                     await context.write(chunk)
         except (grpc.aio.BaseError, grpc.aio.InternalError):
@@ -57,7 +57,7 @@ class ClusterService(cluster_pb2_grpc.ClusterServicer):
             listening.cancel()
             self._driver.tell(events.Left(joined.executor))
         context.set_code(grpc.StatusCode.ABORTED)
-        context.set_details(link.reason)
+        context.set_details(outbox.reason)
 
     async def _register(self, context: Context) -> events.Joined:
         hello = (await _expect(context, "register")).register

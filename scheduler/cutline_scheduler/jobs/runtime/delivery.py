@@ -48,13 +48,7 @@ async def watch(job: LiveJob, ask: Callable[[], None]) -> AsyncIterator[JobStatu
 
 
 async def read(
-    job: LiveJob,
-    ask: Callable[[], None],
-    client: ShuffleClient,
-    start: int,
-    skip: int,
-    version: str | None,
-    stop: int | None,
+    job: LiveJob, ask: Callable[[], None], client: ShuffleClient, start: int, skip: int, version: str | None
 ) -> AsyncIterator[ResultBatch]:
     """`version` is that of the rows which the reader already has, if it has any."""
     index, reading = start, version
@@ -64,7 +58,7 @@ async def read(
         _check(job, version)
         return job.part(index)
 
-    while stop is None or index < stop:
+    while True:
         ask()
         part = await _await_part(job, index, version)
         if reading not in (None, job.result_version):  # The parts passed so far were empty, but may no longer be.

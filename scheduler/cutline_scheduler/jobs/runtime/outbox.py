@@ -10,7 +10,7 @@ from cutline_scheduler.jobs.machine.commands import Abort, Dismiss, DropFiles, D
 
 class Outbox:
     def __init__(self) -> None:
-        self.outbox: asyncio.Queue[pb.FromScheduler | None] = asyncio.Queue()  # None ends the stream.
+        self.messages: asyncio.Queue[pb.FromScheduler | None] = asyncio.Queue()  # None ends the stream.
         self.reason = ""
         self._versions: defaultdict[str, dict[int, int]] = defaultdict(dict)  # Of the contexts that it has.
 
@@ -19,7 +19,7 @@ class Outbox:
         news = context if versions.get(id.stage) != command.version else None
         versions[id.stage] = command.version
         launch = pb.Launch(id=wire.encode_id(id), part=wire.encode_part(command.part), context=news)
-        self.outbox.put_nowait(pb.FromScheduler(launch=launch))
+        self.messages.put_nowait(pb.FromScheduler(launch=launch))
 
     def order(self, command: Abort | Recall | DropFiles | DropStage | Dismiss) -> None:
         match command:
@@ -34,8 +34,8 @@ class Outbox:
                 message = pb.FromScheduler(drop_stage=pb.DropStage(job=job, stage=stage))
             case Dismiss():
                 message = pb.FromScheduler(dismiss=pb.Dismiss())
-        self.outbox.put_nowait(message)
+        self.messages.put_nowait(message)
 
     def close(self, reason: str) -> None:
         self.reason = reason
-        self.outbox.put_nowait(None)
+        self.messages.put_nowait(None)
