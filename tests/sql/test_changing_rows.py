@@ -1,5 +1,7 @@
 """Each form of INSERT, COPY FROM, UPDATE, DELETE and MERGE, beside DuckDB."""
 
+from contextlib import nullcontext
+
 import pytest
 
 import cutline
@@ -172,13 +174,18 @@ def test_copy_from(twins, make, tmp_path):
         "lines.json": '{"w": "j", "k": 7, "other": 1}\n',
         "array.json": '[{"k": 8}]',
         "bad.csv": "9,100,a\n",
+        "v=1/nulls.csv": "k,v,w\n12,NA,a\n13,-,b\n",
+        "v=1/array.json": '[{"k": 14, "w": "a"}]',
     }
+    (tmp_path / "v=1").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     twins.duck.execute(f"COPY (SELECT 10 AS x, '11' AS y) TO '{tmp_path}/two.parquet'")
     for columns, name, options, count in [
-        ("", "head.csv", "", 1),
+        ("", "head.csv", "(HEADER)", 1),
         ("", "head.csv", "(HEADER)", None),
+        ("", "v=1/nulls.csv", "(NULL ('NA', '-'))", 2),
+        ("", "v=1/array.json", "", 1),
         ("(w, k)", "bare.txt", "(DELIMITER '|', HEADER false, NULL 'none')", None),
         ("(w, k)", "bare.txt", "(DELIMITER '|', HEADER false, NULL 'none', FORCE_NOT_NULL (w))", 2),
         ("", "lines.json", "", 1),
@@ -188,6 +195,27 @@ def test_copy_from(twins, make, tmp_path):
         ("(k, v)", "two.parquet", "", 1),
     ]:
         assert change(twins, f"COPY t {columns} FROM '{tmp_path}/{name}' {options}") == count
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "row", "notice"),
+    [
+        ("title.csv", "Report,\n,\nday,n\n2031-01-03,1\n", ("2031-01-03", "1"), None),
+        ("hint.csv", "sep=,\nDay,N\n2031-01-03,1\n", ("2031-01-03", "1"), None),
+        ("bare.csv", "2031-01-03,1\n", ("2031-01-03", "1"), None),
+        ("lost.csv", "2031-01-02,NA\n2031-01-03,1\n", ("2031-01-03", "1"), "read as its header"),
+        ("swapped.csv", "n,day\n2031-01-03,1\n", ("2031-01-03", "1"), "read by position"),
+        ("dates.csv", "day,n\n3/1/2031,1\n", ("2031-01-03", "1"), "3/1/2031 was read day first"),
+        ("points.csv", "day;n\n2031-01-03;1.200\n", ("2031-01-03", "1"), "1.200 was read as a fraction"),
+        ("case.json", '{"day": "2031-01-03", "N": 1}', ("2031-01-03", None), 'is spelled "n"'),
+    ],
+)
+def test_copy_from_skips_a_title_and_tells_how_it_read_a_doubtful_file(db, tmp_path, name, text, row, notice):
+    (tmp_path / name).write_text(text)
+    with pytest.warns(cutline.CutlineWarning, match=notice) if notice else nullcontext():
+        result = db.sql(f"CREATE TEMP TABLE t (day DATE, n INT); COPY t FROM '{tmp_path}/{name}'")
+    assert len(result.notices) == bool(notice)
+    assert rows(db, "t") == {row: 1}
 
 
 def test_a_file_as_the_source(twins, make, tmp_path):

@@ -16,9 +16,9 @@ from cutline_scheduler.commit.target import Target, is_within
 from cutline_scheduler.sources.provider import Destination, Mode
 from cutline_scheduler.sources.registry import writer_of
 from cutline_scheduler.statements import dml, queries
-from cutline_scheduler.statements.clauses import Clauses, distinct_titles, evaluate, numbered
+from cutline_scheduler.statements.clauses import Clauses, distinct_titles, numbered
 from cutline_scheduler.statements.copy_delta import copy_to_delta
-from cutline_scheduler.statements.copy_options import Options
+from cutline_scheduler.statements.copy_options import Options, read_path
 from cutline_scheduler.statements.statement import Answer, Rows, Statement, Work
 from cutline_scheduler.statements.write_job import COUNT, COUNT_AND_FILES, WriteJob
 
@@ -35,9 +35,9 @@ def copy(statement: Statement) -> Answer:
     statement.session.refuse_if_read_only("write files")
     query_sql = queries.resolve_pivots(statement.with_sql(source)).sql
     tail = reader.rest()
-    path = evaluate(statement, _read_path(reader))
-    if not isinstance(path, str):
-        raise QueryError(f"The target of COPY must be a path, not {path!r}.")
+    if reader.sees("STDOUT"):
+        raise QueryError("COPY ... TO STDOUT is not supported. Use `cutline sql --format csv`.")
+    path = read_path(reader, statement)
     options = Options(reader, statement)
     format = str(options.value("FORMAT") or "").lower()
     target = _target(statement, path, options, format)
@@ -92,16 +92,6 @@ def _read_source(reader: Clauses) -> str:
             reader.expect(")")
         sql = f"SELECT {columns} FROM {table}"
     return sql
-
-
-def _read_path(reader: Clauses) -> str:
-    if reader.take("''"):
-        raise QueryError("The target of COPY is empty. Name a file or a folder.")
-    if reader.take("STDOUT"):
-        raise QueryError("COPY ... TO STDOUT is not supported. Use `cutline sql --format csv`.")
-    if reader.take("("):
-        return f"({', '.join(reader.items())})"
-    return f"${reader.until('(', 'WITH')}" if reader.take("$") else literal(reader.name())
 
 
 def _target(statement: Statement, path: str, options: Options, format: str) -> Target:

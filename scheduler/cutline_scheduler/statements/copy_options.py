@@ -1,4 +1,4 @@
-"""The options of COPY. Cutline acts on those that concern files and folders, and hands the rest to DuckDB's writers."""
+"""The path and options of COPY. Cutline acts on those that concern files and folders, and hands the rest to DuckDB."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,6 +23,18 @@ REFUSED = {
     "ROW_GROUPS_PER_FILE": _SIZE,
 }
 _TRUTH = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
+
+
+def read_path(reader: Clauses, statement: Statement) -> str:
+    if reader.take("''"):
+        raise QueryError("The path of COPY is empty. Name a file or a folder.")
+    if reader.take("("):
+        sql = f"({', '.join(reader.items())})"
+    else:
+        sql = f"${reader.until('(', 'WITH')}" if reader.take("$") else literal(reader.name())
+    if not isinstance(path := evaluate(statement, sql), str):
+        raise QueryError(f"The file of COPY must be a path, not {path!r}.")
+    return path
 
 
 class Options:
@@ -107,6 +119,8 @@ def _constant(value: Any) -> str:
             return str(value)
         case bytes():
             return f"unhex('{value.hex()}')"
+        case list():
+            return f"[{', '.join(map(_constant, value))}]"
         case dict():
             return "{" + ", ".join(f"{literal(str(key))}: {_constant(item)}" for key, item in value.items()) + "}"
     return literal(str(value))

@@ -42,6 +42,11 @@ class ReaderCall:
         return any(name in self.options for name in names)
 
     @property
+    def columns(self) -> dict[str, str]:
+        """The stated ones with their types, as COPY ... FROM gives those of its table."""
+        return stated if isinstance(stated := self.option("columns"), dict) else {}
+
+    @property
     def ignores_errors(self) -> bool:
         return any(self.options.get(name) for name in ("ignore_errors", *REJECTS))
 

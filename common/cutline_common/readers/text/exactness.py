@@ -69,7 +69,9 @@ def _has_iso_dates(connection: duckdb.DuckDBPyConnection, call: ReaderCall, path
 def sniffed(connection: duckdb.DuckDBPyConnection, call: ReaderCall, path: str) -> tuple[str | None, str | None, int]:
     """The formats of dates and of timestamps that DuckDB finds in a CSV file, and the rows that it skips."""
     of_table = ("union_by_name", "files_to_sniff", "filename", "hive_partitioning", "hive_types", "allow_empty")
-    arguments = call.sql([path], without=of_table).partition("(")[2].replace(f"[{literal(path)}]", literal(path), 1)
+    types = {"types": list(call.columns.values())} if call.columns else {}  # The sniffer refuses stated columns.
+    whole = call.sql([path], without=(*of_table, "columns"), **types)
+    arguments = whole.partition("(")[2].replace(f"[{literal(path)}]", literal(path), 1)
     with suppress(duckdb.InvalidInputException, duckdb.BinderException):
         return connection.execute(
             f"SELECT DateFormat, TimestampFormat, SkipRows FROM sniff_csv({arguments}"

@@ -15,7 +15,7 @@ _ROWS = 200
 _TITLE_ROWS = 12
 _VALUE = re.compile(r"\s*[-+(]?[$€£]?\d[-+\d.,:/ TZ]*[%)]?\s*|true|false", re.I)  # A number, a date or a truth value.
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-", "?")  # Among numbers, these name no column.
-_PLACES_HEADER = ("skip", "names", "column_names", "columns", "comment")
+_PLACES_HEADER = ("skip", "names", "column_names", "comment")
 
 Row = list[str]
 
@@ -101,14 +101,17 @@ def _shape(text: str, head: bytes, delimiter: str, call: ReaderCall) -> tuple[tu
     width = max(widths, key=lambda each: (widths[each], each), default=1)
     if width == 1:
         return (0, 0), Shape()
-    placed = call.states(*_PLACES_HEADER) or not call.option("header", default=True)
-    header, sure = (0, True) if placed else _header(rows, width, call)
+    if call.states(*_PLACES_HEADER) or not call.option("header", default=call.option("auto_detect", default=True)):
+        header, sure = 0, True
+    else:
+        header, sure = (_row_of_names(rows, call), True) if call.states("columns") else _header(rows, width, call)
     body = rows[header if sure else 0 :]
     bare = any(
         _lines(head[_offset(head, ends[header]) :], re.escape(delimiter.encode() * (width - 1)), delimiter, call)
     )
     ragged = any(len(row) != width for row in body if _filled(row))
-    padded = sure and any(len(row) >= width or (row and not _filled(row)) for row in rows[:header])
+    # Given its columns, DuckDB skips no title at all.
+    padded = sure and any(call.columns or len(row) >= width or (row and not _filled(row)) for row in rows[:header])
     title_lines = ends[header] if sure else 0
     return (widths[width], width), Shape(
         delimiter, width, title_lines, ends[header + 1], padded, not sure, ragged, bare
@@ -117,6 +120,17 @@ def _shape(text: str, head: bytes, delimiter: str, call: ReaderCall) -> tuple[tu
 
 def _offset(head: bytes, lines: int) -> int:
     return sum(map(len, head[: 1 << 16].splitlines(keepends=True)[:lines]))
+
+
+def _row_of_names(rows: list[Row], call: ReaderCall) -> int:
+    """The file may have no header, so only the very names of the stated columns show that a title is above one."""
+    names = [name.encode().decode("latin-1").lower() for name in call.columns]
+    for at, row in enumerate(rows[:_TITLE_ROWS]):
+        if [field.strip().lower() for field in row] == names:
+            return at
+        if _filled(row) > max(1, len(names) // 2):
+            break
+    return 0
 
 
 def _header(rows: list[Row], width: int, call: ReaderCall) -> tuple[int, bool]:

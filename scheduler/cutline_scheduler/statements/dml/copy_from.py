@@ -4,8 +4,8 @@ from cutline_common.errors import QueryError
 from cutline_common.sql.quoting import literal
 from cutline_common.storage.paths import format_of
 from cutline_scheduler.sources.lake.definition import TableColumn
-from cutline_scheduler.statements.clauses import Clauses, evaluate, numbered, titles_of
-from cutline_scheduler.statements.copy_options import Options
+from cutline_scheduler.statements.clauses import Clauses, numbered, titles_of
+from cutline_scheduler.statements.copy_options import Options, read_path
 from cutline_scheduler.statements.dml import columns
 from cutline_scheduler.statements.dml.insert import adding, append, whole_rows
 from cutline_scheduler.statements.dml.rewrite import base_of
@@ -28,9 +28,7 @@ def copy_from(statement: Statement) -> Answer:
     reader.expect("FROM")
     if reader.sees("STDIN"):
         raise QueryError("COPY ... FROM STDIN is not supported. Name a file, or register a table from the client.")
-    path = evaluate(statement, _read_path(reader))
-    if not isinstance(path, str):
-        raise QueryError(f"The source of COPY must be a path, not {path!r}.")
+    path = read_path(reader, statement)
     options = Options(reader, statement)
     with adding(statement, handle) as write:
         definition = base_of(write, handle).definition
@@ -41,26 +39,21 @@ def copy_from(statement: Statement) -> Answer:
         return append(statement, write, handle, whole_rows(definition, filled, given))
 
 
-def _read_path(reader: Clauses) -> str:
-    if reader.take("("):
-        return f"({', '.join(reader.items())})"
-    return f"${reader.until('(', 'WITH')}" if reader.take("$") else literal(reader.name())
-
-
 def _reader(path: str, options: Options, filled: list[TableColumn]) -> str:
     format_ = str(options.value("FORMAT") or format_of(path) or "csv").lower()
     if format_ not in ("csv", "json", "ndjson", "jsonl", "parquet"):
         raise QueryError(f"COPY ... FROM reads CSV, JSON and Parquet, not {format_}.")
-    arguments = {}
+    arguments = {"hive_partitioning": "false"}  # As in DuckDB's COPY, a folder's name gives no column a value.
     if format_ != "parquet":
         types = ", ".join(f"{literal(column.name)}: {literal(column.type)}" for column in filled)
-        arguments = {"columns": f"{{{types}}}", "auto_detect": str(options.flag("AUTO_DETECT", format_ == "csv"))}
+        arguments |= {"columns": f"{{{types}}}", "auto_detect": str(options.flag("AUTO_DETECT", format_ == "csv"))}
     if format_ == "csv":
         if nulls := options.items("NULL") or options.items("NULLSTR"):
-            arguments["nullstr"] = nulls[0]
+            arguments["nullstr"] = nulls[0] if len(nulls) == 1 else f"[{', '.join(nulls)}]"
         if forced := options.columns("FORCE_NOT_NULL", [column.name for column in filled]):
             arguments["force_not_null"] = f"[{', '.join(literal(filled[at].name) for at in forced)}]"
     elif format_ != "parquet":
+        arguments["format"] = "'auto'"
         if "ARRAY" in options:
             arguments["format"] = "'array'" if options.flag("ARRAY") else "'newline_delimited'"
         format_, arguments["records"] = "json", "true"
