@@ -2,23 +2,20 @@
 
 import secrets
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Protocol
 
 import duckdb
-import msgspec
 import pyarrow as pa
 
-from cutline_common.config import limits
 from cutline_common.config.settings import Settings
 from cutline_common.errors import QueryError
-from cutline_common.plan.functions import FunctionKind, PythonFunction
+from cutline_common.plan.functions import PythonFunction
 from cutline_common.sql.quoting import fold, identifier, literal
-from cutline_scheduler.catalog import stand_ins
 from cutline_scheduler.catalog.catalog import Catalog, table_view
-from cutline_scheduler.catalog.entries import MACROS, Entry, Key, Kind
+from cutline_scheduler.catalog.entries import Entry, Key, Kind
 from cutline_scheduler.catalog.names import (
     DEFAULT_SCHEMA,
     MAIN,
@@ -31,7 +28,7 @@ from cutline_scheduler.catalog.names import (
 )
 from cutline_scheduler.catalog.reach import Reach, callees_first, reach
 from cutline_scheduler.catalog.temporary import TEMPORARY
-from cutline_scheduler.catalog.uploads import ONE_USE_BYTES, Received, Upload, receive, with_enums
+from cutline_scheduler.catalog.uploads import Upload
 from cutline_scheduler.sources.delta import delta_table
 from cutline_scheduler.sources.lake.table import LakeTable, Version
 
@@ -57,7 +54,7 @@ class SessionState:
         self.catalog_functions: dict[str, str] = {}  # The macros that stand in for them during this statement.
         self.tables: dict[str, pa.Table] = {}  # Registered, by name.
         self.uploads: dict[FullName, Upload] = {}  # Registered too, but in files. DuckDB knows each by a view.
-        self._closed = False
+        self.closed = False
         self._last_reach: tuple[object, Reach] | None = None
         self.functions: dict[str, PythonFunction] = {}  # By folded name.
         # Never closed, only dropped: closing it would close the cursors that its running jobs still plan with.
@@ -73,6 +70,13 @@ class SessionState:
     def check_may_change(self, name: FullName) -> None:
         if not name.temporary:
             self.refuse_if_read_only(f"change {identifier(name.name)}, which is shared")
+
+    def close(self) -> None:
+        self.closed = True
+        for upload in self.uploads.values():
+            upload.discard()
+        if self.has_files:
+            threading.Thread(target=self.catalog.remove_temporary_tables, args=(self.id,), daemon=False).start()
 
     # Names
 
@@ -187,6 +191,9 @@ class SessionState:
         entry = self.entries.get((Kind.VIEW, name.folded))
         return entry is not None and f"/{TEMPORARY}" in entry.body
 
+    def is_registered(self, name: FullName) -> bool:
+        return name.folded in self.uploads or (name.temporary and fold(name.name) in map(fold, self.tables))
+
     def show_table(self, name: FullName, exists: bool) -> None:
         """Let DuckDB bind a table's name, or not. Any thread may call it for a shared table."""
         if not name.temporary:
@@ -217,109 +224,7 @@ class SessionState:
         found = self.reach(sql)
         return [*found.tables, *(name for name in self.temporary_tables() if found.mentions(name.name))]
 
-    # Python functions
-
-    def add_function(self, function: PythonFunction) -> None:
-        """It replaces one of its name."""
-        self.refuse_if_read_only("create a Python function")
-        if not self.catalog.allow_python:
-            raise QueryError(
-                "This cluster does not run Python functions. Start the scheduler and the executors with --allow-python."
-            )
-        name = fold(function.name)
-        if not name.isidentifier():
-            raise QueryError(f"A function's name is letters, digits and underscores, and {function.name!r} is not.")
-        if function.kind is FunctionKind.WINDOW and not function.parameters:
-            raise QueryError(f"The window function {function.name} needs a parameter, whose length is the partition's.")
-        if any(self.entry(kind, FullName(TEMP_SCHEMA, name)) for kind in MACROS):
-            raise QueryError(f"Catalog Error: {function.name} is a macro of this connection. Drop it first")
-        others = {key: other for key, other in self.functions.items() if key != name}
-        limits.check_functions(sum(len(each.code) for each in (function, *others.values())))
-        function = msgspec.structs.replace(
-            function,
-            parameters=tuple(type_ and str(self.cursor.dtype(type_)) for type_ in function.parameters),
-            return_type=str(self.cursor.dtype(function.return_type)),
-            owner=self.id,
-        )
-        self.catalog.make_stand_in(function)
-        self.cursor.execute(stand_ins.macro(function))
-        self.functions = others | {name: function}
-
-    def remove_function(self, name: str) -> None:
-        if self.functions.pop(fold(name), None):
-            self.cursor.execute(f"DROP MACRO temp.main.{identifier(name)}")
-
     def functions_named(self, sql: str) -> tuple[PythonFunction, ...]:
         """Those that `sql` may call."""
         found = self.functions and self.reach(sql)
         return tuple(each for name, each in self.functions.items() if found and found.mentions(name))
-
-    # Registered tables
-
-    def is_registered(self, name: FullName) -> bool:
-        return name.folded in self.uploads or (name.temporary and fold(name.name) in map(fold, self.tables))
-
-    def holds(self, received: Received) -> bool:
-        return any(received is each for each in self.uploads.values())
-
-    def receive(
-        self, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, one_use: bool = False
-    ) -> Received:
-        """The rows, ready to be registered. Any thread may call it."""
-        room = limits.REGISTERED_BYTES - self._size_beside(name)
-        return receive(schema, batches, min(room, ONE_USE_BYTES) if one_use else room, self.catalog.temporary)
-
-    def register(self, name: str, table: Received) -> None:
-        """If it fails, the earlier table of that name stays."""
-        full = FullName(TEMP_SCHEMA, name)
-        if not self.is_registered(full) and (
-            self.view(full) or (self.has_temporary_table(full) and self.version(full))
-        ):
-            raise QueryError(f"Catalog Error: A temporary table or view with name {identifier(name)} already exists!")
-        if isinstance(table, Upload):
-            self._forget(full)
-            table.definition = msgspec.structs.replace(table.definition, name=name)
-            self.show_table(full, exists=True)
-            self.uploads, self.has_files = self.uploads | {full.folded: table}, True
-            if self._closed:
-                table.discard()
-            return
-        limits.check_registered(self._size_beside(name) + table.nbytes)
-        source, copy = f"{name} (arriving)", identifier(f"{name} (arrived)")
-        self.cursor.register(source, table)
-        try:
-            self.cursor.execute(
-                f"CREATE OR REPLACE TEMP TABLE {copy} AS {with_enums(self.cursor, source, table.schema)}"
-            )
-        finally:
-            self.cursor.unregister(source)
-        self._forget(full)
-        self.cursor.execute(f"ALTER TABLE temp.main.{copy} RENAME TO {identifier(name)}")
-        self.tables = self.tables | {name: table}
-
-    def unregister(self, name: str) -> None:
-        full = FullName(TEMP_SCHEMA, name)
-        if not (self.is_registered(full) or (self.has_temporary_table(full) and not self.version(full))):
-            raise QueryError(f"Catalog Error: Table with name {name} does not exist, or was not registered!")
-        self._forget(full)
-
-    def close(self) -> None:
-        self._closed = True
-        for upload in self.uploads.values():
-            upload.discard()
-        if self.has_files:
-            threading.Thread(target=self.catalog.remove_temporary_tables, args=(self.id,), daemon=False).start()
-
-    def _forget(self, name: FullName) -> None:
-        """A registered table, or the view of one whose files went with an earlier session."""
-        if self.has_temporary_table(name):
-            self.show_table(name, exists=False)
-        elif self.is_registered(name):
-            self.cursor.execute(f"DROP TABLE {name.sql}")
-        self.tables = {key: other for key, other in self.tables.items() if fold(key) != fold(name.name)}
-        if upload := self.uploads.get(name.folded):
-            self.uploads = {key: other for key, other in self.uploads.items() if other is not upload}
-            upload.discard()
-
-    def _size_beside(self, name: str) -> int:
-        return sum(other.nbytes for key, other in self.tables.items() if fold(key) != fold(name))

@@ -6,7 +6,7 @@ from cutline_common import ipc
 from cutline_common.config import limits
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.sql import parameters
-from cutline_scheduler.catalog import scripts
+from cutline_scheduler.catalog import python_functions, registration, scripts
 from cutline_scheduler.catalog.catalog import Catalog
 from cutline_scheduler.catalog.scripts import SessionSnapshot
 from cutline_scheduler.catalog.session_state import SessionState
@@ -28,12 +28,12 @@ class SavedRequest(SessionSnapshot, frozen=True, kw_only=True):
 def restore(snapshot: SessionSnapshot, session: SessionState, cluster: JobAccess) -> dict[str, QueryError]:
     """Returns the statements that failed, as one does if the files of its macro have gone. The others take effect."""
     for name, table in snapshot.tables.items():
-        session.register(name, ipc.to_checked_table(table))
+        registration.register(session, name, ipc.to_checked_table(table))
     failures = {}
     for function in snapshot.functions:
         try:
             with dispatch.query_errors():
-                session.add_function(function)
+                python_functions.add_function(session, function)
         except QueryError as error:
             failures[f"create_function({function.name!r})"] = error
     for sql in snapshot.script:

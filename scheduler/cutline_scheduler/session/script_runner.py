@@ -14,6 +14,7 @@ from cutline_common.config import limits
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.sql.parameter_sets import Chunk
 from cutline_common.sql.parameters import Parameters
+from cutline_scheduler.catalog import registration
 from cutline_scheduler.catalog.session_state import SessionState
 from cutline_scheduler.jobs.coordinator import Coordinator
 from cutline_scheduler.jobs.requests import JobRequest
@@ -141,7 +142,7 @@ class ScriptRunner:
         if streams:
             state = self._state
             for name, table in rejected_rows(streams, state.tables, state.catalog.storage).items():
-                state.register(name, table)
+                registration.register(state, name, table)
 
 
 async def give_up(*requests: JobRequest) -> None:

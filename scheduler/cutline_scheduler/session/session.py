@@ -18,7 +18,7 @@ from cutline_common.rpc.auth import Caller
 from cutline_common.sql.parameter_sets import Chunk
 from cutline_common.sql.parameters import Parameters
 from cutline_common.storage.schemes import forget_listings
-from cutline_scheduler.catalog import scripts
+from cutline_scheduler.catalog import python_functions, registration, scripts
 from cutline_scheduler.catalog.names import Schema
 from cutline_scheduler.catalog.scripts import SessionSnapshot
 from cutline_scheduler.catalog.session_state import SessionState
@@ -167,31 +167,31 @@ class Session:
     async def register(self, name: str, pieces: AsyncIterator[bytes], *, one_use: bool = False) -> None:
         """Make a temporary table of an IPC stream. Statements may run while it arrives."""
         async with self.following():
-            received = await arrivals.receive(pieces, partial(self._state.receive, name, one_use=one_use))
+            received = await arrivals.receive(pieces, partial(registration.receive, self._state, name, one_use=one_use))
 
         def change() -> None:
-            self._state.register(name, received)
+            registration.register(self._state, name, received)
             self._note_script()
 
         try:
             await self._off_loop(change)
         except BaseException:
-            if not self._state.holds(received):
+            if not registration.is_held(self._state, received):
                 arrivals.discard(received)
             raise
 
     async def unregister(self, name: str) -> None:
         def change() -> None:
-            self._state.unregister(name)
+            registration.unregister(self._state, name)
             self._note_script()
 
         await self._off_loop(change)
 
     async def add_function(self, function: PythonFunction) -> None:
-        await self._off_loop(lambda: self._state.add_function(function))
+        await self._off_loop(lambda: python_functions.add_function(self._state, function))
 
     async def remove_function(self, name: str) -> None:
-        await self._off_loop(lambda: self._state.remove_function(name))
+        await self._off_loop(lambda: python_functions.remove_function(self._state, name))
 
     async def restore(self, snapshot: SessionSnapshot) -> dict[str, QueryError]:
         """Take on the state of a session that has ended. Returns the statements that failed."""

@@ -11,6 +11,7 @@ from deltalake import write_deltalake
 
 import cutline
 from cutline_common.storage.scope import Storage
+from cutline_scheduler.catalog import registration
 from cutline_scheduler.catalog.catalog import Catalog
 from cutline_scheduler.catalog.session_state import SessionState
 from cutline_scheduler.plans import Capacity
@@ -102,7 +103,7 @@ def test_a_plan_is_for_one_set_of_parameters(planner):
 )
 def test_what_may_differ_each_time_is_not_kept(planner, tmp_path, sql):
     planner.run("CREATE MACRO clock() AS today()")
-    planner.session.register("registered", pa.table({"n": [1]}))
+    registration.register(planner.session, "registered", pa.table({"n": [1]}))
     assert planner.graph(sql.format(tmp_path)) is not planner.graph(sql.format(tmp_path))
 
 

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from cutline_common.errors import QueryError
 from cutline_common.sql.tokens import tokens
+from cutline_scheduler.catalog import registration
 from cutline_scheduler.catalog.entries import Kind
 from cutline_scheduler.catalog.mirror import mirrored
 from cutline_scheduler.catalog.names import TEMP_SCHEMA, FullName
@@ -98,7 +99,7 @@ def drop_table(statement: Statement) -> None:
     elif session.view(name):
         raise mistaken(name, "View", "drop")
     elif session.is_registered(name):
-        session.unregister(name.name)
+        registration.unregister(session, name.name)
     elif name.temporary and not session.version(name):  # Its files went with an earlier session.
         session.show_table(name, exists=False)
     elif session.catalog.attachment(name):

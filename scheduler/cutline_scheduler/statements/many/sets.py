@@ -17,6 +17,7 @@ import pyarrow as pa
 from cutline_common.sql.parameter_sets import Chunk
 from cutline_common.sql.quoting import identifier
 from cutline_common.sql.tokens import replace_parameters
+from cutline_scheduler.catalog import registration
 from cutline_scheduler.statements import dispatch
 from cutline_scheduler.statements.clauses import columns_of
 from cutline_scheduler.statements.statement import Statement
@@ -59,13 +60,14 @@ class ParameterTable:
 
     def __exit__(self, *_: object) -> None:
         if self._loaded:
-            self._statement.session.unregister(self._name)
+            registration.unregister(self._statement.session, self._name)
 
     def load(self, expressions: Iterable[str]) -> None:
         self._variants = {tuple(parameter_names(each)): set() for each in expressions}
         batches, session = map(self._batch, self._chunks), self._statement.session
         first = next(batches)
-        session.register(self._name, session.receive(self._name, first.schema, chain([first], batches), one_use=True))
+        rows = registration.receive(session, self._name, first.schema, chain([first], batches), one_use=True)
+        registration.register(session, self._name, rows)
         self._loaded = True
 
     def types(self, mark: str) -> list[str]:
