@@ -118,7 +118,7 @@ def _sizes(session: SessionState) -> dict[FullName, int | None]:
     for name in (*session.catalog.tables.values(), *session.temporary_tables()):
         with suppress(QueryError):
             if version := session.version(name):
-                counts = [file.rows - len(file.deleted_rows) for file in version.files if file.rows is not None]
+                counts = [file.live_rows for file in version.files if file.live_rows is not None]
                 sizes[name] = sum(counts) if len(counts) == len(version.files) else None
     return sizes
 

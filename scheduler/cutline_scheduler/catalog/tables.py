@@ -51,12 +51,6 @@ class TableFolder:
     def within(self, name: str) -> "TableFolder":
         return TableFolder(f"{self.path}/{name}", self.storage)
 
-    def destroy(self) -> None:
-        filesystem = filesystem_of(self.path)
-        with filesystem.explained(self.path):
-            filesystem.clear(self.path)
-            filesystem.remove_if_empty(self.path)
-
 
 def table_folder(given: str | None, storage: Storage) -> TableFolder | None:
     """None if SQL may write nowhere."""

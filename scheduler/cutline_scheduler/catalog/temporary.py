@@ -36,7 +36,7 @@ class TemporaryFolders:
     def open(self) -> None:
         """Remove what this scheduler left before its restart, and from now on what dead ones leave."""
         with self._tidying():
-            self._tables.within(f"{TEMPORARY}{self._owner}").destroy()
+            self._filesystem.discard(self._folder(self._owner))
             self.sweep()
         threading.Thread(target=self._keep_sweeping, name="sweeper", daemon=True).start()
 
@@ -56,7 +56,7 @@ class TemporaryFolders:
 
     def remove(self, session: str) -> None:
         with self._tidying():
-            self.of(session).destroy()
+            self._filesystem.discard(self.of(session).path)
         with self._lock:
             self._sessions.discard(session)
             if not self._sessions:
@@ -84,6 +84,9 @@ class TemporaryFolders:
         with self._lock:
             self._give_up()
 
+    def _folder(self, owner: str) -> str:
+        return f"{self._tables.path}/{TEMPORARY}{owner}"
+
     def _give_up(self) -> None:
         with self._tidying():
             if self._claim:
@@ -102,7 +105,7 @@ class TemporaryFolders:
 
     def _remove(self, owner: str, claim: Claim) -> None:
         """The claim goes last: if the tables cannot be removed, it is how a later sweep finds them."""
-        self._tables.within(f"{TEMPORARY}{owner}").destroy()
+        self._filesystem.discard(self._folder(owner))
         claim.release()
         self._filesystem.remove_if_empty(self._claims)
 

@@ -18,8 +18,9 @@ from cutline_common.plan.stages import Block
 from cutline_common.readers.abridging import MANY_FILES
 from cutline_common.readers.sandbox import side_cursor
 from cutline_common.sql.types import SqlType
-from cutline_scheduler.sources.formats.footers import Chunk, Footer, read_footers
+from cutline_scheduler.sources.formats.footers import ColumnChunk, Footer, read_footers
 from cutline_scheduler.sources.formats.parquet import ParquetFormat
+from cutline_scheduler.sources.pruning import TEXT_ROWS
 from cutline_scheduler.sources.splits import Sharing
 from cutline_scheduler.sources.table import Conditions, Table, Wanted
 
@@ -28,10 +29,10 @@ _BLOCKS_A_TASK = 8
 _MOST_BLOCKS = 8192  # Every executor is sent the list.
 _SAMPLED_FILES = 16
 _TIMES = ("DATE", "TIMESTAMP", "TIMESTAMP_NS", "TIMESTAMP WITH TIME ZONE")
-_ENDS = """
+_ENDS = f"""
 SELECT block, unnest([min(low), CASE WHEN count(high) = count(*) THEN max(high) END]) FROM (
-    SELECT cells[1]::INTEGER AS block, TRY_CAST(cells[2] AS {0}) AS low, TRY_CAST(cells[3] AS {0}) AS high
-    FROM (SELECT unnest(from_json(?, '[["VARCHAR"]]')) AS cells)
+    SELECT cells[1]::INTEGER AS block, TRY_CAST(cells[2] AS {{0}}) AS low, TRY_CAST(cells[3] AS {{0}}) AS high
+    FROM ({TEXT_ROWS})
 ) GROUP BY block
 """
 
@@ -106,7 +107,7 @@ def are_true_bounds(blocks: Sequence[Split], column: Column, table: Table) -> bo
     return None not in snapshot.bounds(column, sorted({part.index for block in blocks for part in block.parts}))
 
 
-def column_chunks(footer: Footer, name: str | None, type_: str) -> Iterator[tuple[int, Chunk | None]]:
+def column_chunks(footer: Footer, name: str | None, type_: str) -> Iterator[tuple[int, ColumnChunk | None]]:
     """Each row group's first row, and its chunk of the column if it has one of that type."""
     chunks = footer.chunks[name] if name and (name, type_) in footer.schema else None
     for at, (row, group) in enumerate(

@@ -13,7 +13,7 @@ import numpy as np
 from cutline_common.plan.scans import FilePart, Split
 from cutline_common.readers.abridging import MANY_FILES
 from cutline_scheduler.sources.blocks import are_true_bounds, column_chunks
-from cutline_scheduler.sources.formats.footers import Chunk, read_footers
+from cutline_scheduler.sources.formats.footers import ColumnChunk, read_footers
 from cutline_scheduler.sources.formats.parquet import ParquetFormat
 from cutline_scheduler.sources.splits import Sharing, Unit
 from cutline_scheduler.sources.table import Conditions, Table, Wanted
@@ -71,7 +71,7 @@ class KeyedScan:
         return groups
 
 
-def _bounds(chunk: Chunk | None) -> tuple[int, int]:
+def _bounds(chunk: ColumnChunk | None) -> tuple[int, int]:
     if chunk and chunk.least is not None and chunk.greatest is not None:
         return int(chunk.least), int(chunk.greatest)
     return _NO_KEY if chunk and chunk.nulls == chunk.rows else _EVERY_KEY

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from cutline_common.readers.abridging import MANY_FILES
 from cutline_common.sql.types import SqlType
-from cutline_scheduler.sources.formats.footers import Chunk, Footer, read_footers
+from cutline_scheduler.sources.formats.footers import ColumnChunk, Footer, read_footers
 from cutline_scheduler.sources.formats.parquet import ParquetFormat
 from cutline_scheduler.sources.pruning import TEXT_ROWS, over_texts
 from cutline_scheduler.sources.table import Table
@@ -61,7 +61,7 @@ class _Metadata:
         ends = [chunk.least if function == "min" else chunk.greatest for chunk in filled]
         return None if None in ends or any(chunk.loose for chunk in filled) else ends
 
-    def _chunks(self, at: int) -> list[Chunk] | None:
+    def _chunks(self, at: int) -> list[ColumnChunk] | None:
         snapshot, column = self._table.snapshot, self._table.columns[at]
         stored = column.name not in snapshot.partition_columns and column.name not in snapshot.generated
         if not stored or any(len(each.deleted_rows) for each in self._files) or self._footers is None:

@@ -20,7 +20,7 @@ from cutline_scheduler.planner.bind.constants import constant
 from cutline_scheduler.statements import queries
 from cutline_scheduler.statements.ddl.schemas import use_schema
 from cutline_scheduler.statements.statement import Statement
-from cutline_scheduler.statements.token_reader import TokenReader
+from cutline_scheduler.statements.token_reader import TRUTH, TokenReader
 
 _DEFAULTS = asdict(Settings())
 _ORDERINGS = {"default_order": "ASC", "default_null_order": "NULLS_LAST"}
@@ -166,7 +166,7 @@ def _parse(name: str, text: str) -> object:
     if kind is str:
         return text
     if kind is bool:
-        truth = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}.get(text.lower())
+        truth = TRUTH.get(text.lower())
         if truth is None:
             raise QueryError(f"{name} must be true or false, not {text!r}.")
         return truth

@@ -9,6 +9,7 @@ from cutline_common.errors import CutlineError, QueryError
 from cutline_common.sql.quoting import fold, identifier, literal
 from cutline_scheduler.statements.clauses import Clauses, evaluate
 from cutline_scheduler.statements.statement import Statement
+from cutline_scheduler.statements.token_reader import TRUTH
 
 _NAMES = "Cutline names the files, so that they sort in key order and no two writes collide."
 _SIZE = "Use FILE_SIZE_BYTES."
@@ -22,7 +23,6 @@ REFUSED = {
     "RETURN_STATS": "Use RETURN_FILES, and then parquet_metadata().",
     "ROW_GROUPS_PER_FILE": _SIZE,
 }
-_TRUTH = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
 
 
 def read_path(reader: Clauses, statement: Statement) -> str:
@@ -66,9 +66,9 @@ class Options:
         if name not in self._texts:
             return default
         value = self.value(name)
-        if str(value).lower() not in _TRUTH:
+        if str(value).lower() not in TRUTH:
             raise QueryError(f"COPY's option {name} must be true or false, not {value!r}.")
-        return _TRUTH[str(value).lower()]
+        return TRUTH[str(value).lower()]
 
     def size(self, name: str) -> int | None:
         if name not in self._texts:

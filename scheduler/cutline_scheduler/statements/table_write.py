@@ -85,7 +85,7 @@ class TableWrite:
         query = queries.plan(self._statement.with_sql(files.query(sql)))
         layout, types = files.write_layout(file_bytes), query.names.types(query.graph.result)
         held = self._held.pop_all()
-        staged = _StagedRows(self, files, layout, types, removed, held)
+        staged = _TableTransaction(self, files, layout, types, removed, held)
         job = WriteJob(query, staged, result, count=count)
         weakref.finalize(job, held.close).atexit = False  # It may never be submitted.
         work = Work(self._statement.sql, job, result, job)
@@ -123,7 +123,7 @@ class TableWrite:
                 self._draft.commit(job, result)
 
 
-class _StagedRows:
+class _TableTransaction:
     """The `Transaction` of a job that writes to a table. It holds the write's turn."""
 
     single_file = False

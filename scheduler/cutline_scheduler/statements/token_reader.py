@@ -8,6 +8,8 @@ from itertools import islice, pairwise
 from cutline_common.errors import QueryError
 from cutline_common.sql.tokens import Token, parameter_marks, tokens
 
+TRUTH = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
+
 
 def split(script: str) -> list[str]:
     """The statements of a script, without their semicolons. Empty ones are left out."""

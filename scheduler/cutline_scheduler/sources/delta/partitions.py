@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from cutline_common.errors import QueryError
 from cutline_common.sql.types import SqlType
-from cutline_scheduler.sources.lake.table import FileLayout, StoredField
+from cutline_scheduler.sources.lake.table import FileLayout, StoredField, blob_text
 
 _NOT_FINITE = {"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN"}
 
@@ -50,7 +50,7 @@ def logged_value(value: object, field: StoredField) -> str | None:
 def partition_texts(values: pa.ChunkedArray) -> list[str | None]:
     """As DuckDB casts them back."""
     if values.type in (pa.binary(), pa.large_binary(), pa.binary_view()):
-        return [None if data is None else "".join(f"\\x{byte:02X}" for byte in data) for data in values.to_pylist()]
+        return [None if data is None else blob_text(data) for data in values.to_pylist()]
     if pa.types.is_timestamp(values.type) and values.type.tz:
         texts = values.cast(pa.timestamp(values.type.unit)).cast(pa.string()).to_pylist()
         return [text and f"{text}+00" for text in texts]

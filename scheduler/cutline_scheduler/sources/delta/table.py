@@ -1,11 +1,12 @@
 """A Delta table: its versions, and commits of files that executors wrote."""
 
-import logging
 import random
 import time
 from collections import deque
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
+
+import structlog
 
 from cutline_common.errors import QueryError
 from cutline_common.storage.scope import Storage
@@ -21,7 +22,7 @@ from cutline_scheduler.sources.lake.table import CommitConflict, FileLayout, Tab
 if TYPE_CHECKING:
     import deltalake
 
-logger = logging.getLogger(__name__)
+log = structlog.get_logger()
 
 _ATTEMPTS = 100
 _CHECKPOINT_INTERVAL = 50
@@ -130,7 +131,7 @@ class DeltaTable:
                 if not latest.definition.keeps_history:
                     table.cleanup_metadata()
             except Exception as error:  # The commit stands, and a later one tries again.
-                logger.warning("No checkpoint of %s: %s", self.location, error)
+                log.warning("table_not_tidied", table=self.location, error=str(error))
         return latest
 
     def _as_of(self, moment: datetime, latest: DeltaVersion) -> DeltaVersion | None:

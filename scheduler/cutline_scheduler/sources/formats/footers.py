@@ -38,7 +38,7 @@ FROM parquet_full_metadata(?)
 """
 
 
-class Chunk(msgspec.Struct, frozen=True, gc=False):
+class ColumnChunk(msgspec.Struct, frozen=True, gc=False):
     """One leaf column of one row group."""
 
     leaf: int
@@ -61,7 +61,7 @@ class RowGroup(NamedTuple):
 class Footer:
     schema: tuple[tuple[str, str], ...]  # Each column's name and DuckDB type.
     groups: tuple[RowGroup, ...]
-    chunks: dict[str, list[Chunk]]  # By the name of the column that they are part of.
+    chunks: dict[str, list[ColumnChunk]]  # By the name of the column that they are part of.
     ids: tuple[int | None, ...]  # The field id of each column.
 
     @property
@@ -128,14 +128,14 @@ def _read(files: Sequence[File], storage: Storage) -> dict[File, Footer]:
 def _footer(fields: str, children: str, chunks: str) -> Footer:
     nodes, counts = msgspec.json.decode(fields), msgspec.json.decode(children)
     # A chunk is placed by its position, since names may repeat, and a path may spell another column's name.
-    columns: dict[int, list[Chunk]] = {at: [] for at in top_level(range(len(nodes)), counts)}
+    columns: dict[int, list[ColumnChunk]] = {at: [] for at in top_level(range(len(nodes)), counts)}
     starts = list(columns)
     leaves = [at for at in range(1, len(nodes)) if not counts[at]]
     owners = [columns[starts[bisect_right(starts, at) - 1]] for at in leaves]
     schema = [(nodes[at][0], nodes[at][1]) for at in starts]
     by_column = {nodes[at][0]: columns[at] for at in reversed(starts)}
     groups: dict[int, RowGroup] = {}
-    for chunk in msgspec.json.decode(chunks, type=list[Chunk]):
+    for chunk in msgspec.json.decode(chunks, type=list[ColumnChunk]):
         owners[chunk.leaf].append(chunk)
         groups[chunk.group] = RowGroup(chunk.rows, chunk.stored + groups.get(chunk.group, RowGroup(0, 0)).stored)
     ids = tuple(None if nodes[at][2] is None else int(nodes[at][2]) for at in starts)

@@ -89,12 +89,12 @@ class IcebergCatalog:
         if not if_not_exists:
             raise QueryError(f'Schema "{name}" already exists in the Iceberg catalog "{self.name}"')
 
-    def drop_namespace(self, name: str, if_exists: bool) -> None:
-        if if_exists and not self._find_namespace(name):
+    def drop_namespace(self, name: str) -> None:
+        if not (found := self._find_namespace(name)):
             return
         with self.explained():
             try:
-                self.client.drop_namespace(self.namespace(name))
+                self.client.drop_namespace(found)
             except exceptions.NamespaceNotEmptyError:
                 raise QueryError(f'Cannot drop schema "{name}": it is not empty. Drop its tables first') from None
 

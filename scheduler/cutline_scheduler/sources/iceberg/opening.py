@@ -49,8 +49,8 @@ class IcebergCatalogs:
     def create_namespace(self, catalog: str, namespace: str, if_not_exists: bool = False) -> None:
         self._open(catalog).create_namespace(namespace, if_not_exists)
 
-    def drop_namespace(self, catalog: str, namespace: str, if_exists: bool = False) -> None:
-        self._open(catalog).drop_namespace(namespace, if_exists)
+    def drop_namespace(self, catalog: str, namespace: str) -> None:
+        self._open(catalog).drop_namespace(namespace)
 
     def rename_table(self, catalog: str, namespace: str, name: str, new_name: str) -> None:
         self._open(catalog).rename_table(namespace, name, new_name)

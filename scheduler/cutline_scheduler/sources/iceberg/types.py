@@ -12,6 +12,7 @@ from pyiceberg.utils.datetime import date_to_days, datetime_to_micros, micros_to
 from cutline_common.errors import QueryError
 from cutline_common.sql.quoting import fold, identifier
 from cutline_common.sql.types import SqlType
+from cutline_scheduler.sources.lake.table import blob_text
 
 _READ_AS = {
     "boolean": "BOOLEAN",
@@ -99,7 +100,7 @@ def as_text(type_: Any, value: Any) -> str:
     if name == "uuid":
         return str(uuid.UUID(bytes=value) if isinstance(value, bytes) else value)
     if isinstance(value, bytes):
-        return "".join(f"\\x{byte:02X}" for byte in value)
+        return blob_text(value)
     if name == "time":
         return str(micros_to_time(value))
     if unit := TIME_UNITS.get(name):

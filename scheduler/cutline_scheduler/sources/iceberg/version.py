@@ -122,6 +122,5 @@ def change_id(snapshot: Any) -> str | None:
 
 
 def data_folder(metadata: Any, io: ScopedIO) -> str:
-    return io.absolute(metadata.properties.get("write.data.path") or f"{metadata.location.rstrip('/')}/data").rstrip(
-        "/"
-    )
+    folder = metadata.properties.get("write.data.path") or f"{metadata.location.rstrip('/')}/data"
+    return io.absolute(folder).rstrip("/")

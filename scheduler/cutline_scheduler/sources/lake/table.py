@@ -27,6 +27,15 @@ class LakeFile:
     partition: Mapping[str, str | None] = field(default_factory=dict)  # Identity partitions, by column, as text.
     deleted_rows: Sequence[int] = ()  # Positions, in order.
 
+    @property
+    def live_rows(self) -> int | None:
+        return None if self.rows is None else self.rows - len(self.deleted_rows)
+
+
+def blob_text(data: bytes) -> str:
+    """As DuckDB casts it back, for a partition's value or a bound."""
+    return "".join(f"\\x{byte:02X}" for byte in data)
+
 
 class Version(Protocol):
     """One snapshot of a table. It never changes, and may be shared between threads."""

@@ -97,7 +97,7 @@ def _drop(statement: Statement, schema: Schema, *, cascade: bool) -> None:
     for name in tables:
         remove_table(statement, name)
     if schema.is_iceberg:
-        catalog.iceberg.drop_namespace(schema.catalog, schema.name, True)
+        catalog.iceberg.drop_namespace(schema.catalog, schema.name)
     catalog.remove_schema(schema)
     if session.schema == schema:
         session.use(DEFAULT_SCHEMA)

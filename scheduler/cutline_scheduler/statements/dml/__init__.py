@@ -5,7 +5,7 @@ from collections.abc import Callable
 from cutline_common.errors import QueryError
 from cutline_scheduler.statements.clauses import Clauses
 from cutline_scheduler.statements.dml.changes import Merge, changes_query
-from cutline_scheduler.statements.dml.constraints import check_keys, check_rows, checked
+from cutline_scheduler.statements.dml.constraints import check_keys, checked
 from cutline_scheduler.statements.dml.copy_from import copy_from
 from cutline_scheduler.statements.dml.insert import insert, read_insert
 from cutline_scheduler.statements.dml.merge import merge, read_merge
@@ -14,7 +14,7 @@ from cutline_scheduler.statements.dml.update import read_update, update
 from cutline_scheduler.statements.statement import Answer, Statement
 from cutline_scheduler.statements.table_write import visible_version
 
-__all__ = ["as_query", "check_keys", "check_rows", "checked", "copy_from", "handler_of"]
+__all__ = ["as_query", "check_keys", "checked", "copy_from", "handler_of"]
 
 HANDLERS: dict[str, Callable[[Statement], Answer]] = {
     "INSERT": insert,

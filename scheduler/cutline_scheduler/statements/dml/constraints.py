@@ -37,12 +37,6 @@ def checked(definition: Definition, rows: str) -> str:
     return f"SELECT * REPLACE (CASE {cases} ELSE {first} END AS {first}) FROM ({rows}) AS {table}"
 
 
-def check_rows(statement: Statement, definition: Definition, rows: str) -> None:
-    """Whether these could be all of the table's rows."""
-    rows_of(statement, f"SELECT count(#1) FROM ({checked(definition, rows)})")
-    check_keys(statement, definition, rows)
-
-
 def check_keys(
     statement: Statement, definition: Definition, rows: str, others: Mapping[UniqueKey, str | None] | None = None
 ) -> None:

@@ -7,7 +7,7 @@ from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.sql.quoting import identifier
 from cutline_scheduler.sources.lake.binding import pinned
 from cutline_scheduler.sources.lake.definition import Definition
-from cutline_scheduler.sources.lake.table import LakeFile, Version
+from cutline_scheduler.sources.lake.table import Version
 from cutline_scheduler.statements.clauses import rows_of
 from cutline_scheduler.statements.dml.changes import FILE_HASH, Action, Merge, anti_join, change_columns, changes_query
 from cutline_scheduler.statements.dml.columns import listed, name_list
@@ -34,12 +34,8 @@ def base_of(write: TableWrite, handle: TableHandle) -> Version:
     return write.version
 
 
-def live_rows(file: LakeFile) -> int | None:
-    return None if file.rows is None else file.rows - len(file.deleted_rows)
-
-
 def partly_changed(base: Version, changed: Mapping[str, int]) -> list[str]:
-    return [file.path for file in base.files if file.path in changed and changed[file.path] != live_rows(file)]
+    return [file.path for file in base.files if file.path in changed and changed[file.path] != file.live_rows]
 
 
 def rewrite(head: Head, write: TableWrite, merge: Merge) -> Answer:

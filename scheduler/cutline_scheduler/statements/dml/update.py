@@ -6,7 +6,7 @@ from cutline_scheduler.statements.clauses import rows_of, titles_of
 from cutline_scheduler.statements.dml import columns
 from cutline_scheduler.statements.dml.changes import Action, Match, Merge, When, target_item
 from cutline_scheduler.statements.dml.constraints import checked
-from cutline_scheduler.statements.dml.rewrite import base_of, live_rows, partly_changed, rewrite
+from cutline_scheduler.statements.dml.rewrite import base_of, partly_changed, rewrite
 from cutline_scheduler.statements.dml.stability import is_repeatable
 from cutline_scheduler.statements.dml.syntax import Head, check_rowwise, read_assignments, read_head
 from cutline_scheduler.statements.statement import Answer, Statement
@@ -51,7 +51,7 @@ def _in_one_pass(head: Head, write: TableWrite, merge: Merge, condition: str) ->
         check_rowwise(head, f"row({row})", target)
         titles_of(statement, f"SELECT cutline_row, {row} FROM {target}")
 
-    changed = {file.path: live for file in base.files if (live := live_rows(file)) is not None}
+    changed = {file.path: file.live_rows for file in base.files if file.live_rows is not None}
     if condition != "true" or len(changed) < len(base.files):
         found = f"SELECT cutline_file, count(*) FROM {target} WHERE {test} GROUP BY 1"
         changed = dict(rows_of(statement, found))

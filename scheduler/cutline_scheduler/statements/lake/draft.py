@@ -19,7 +19,15 @@ from cutline_scheduler.catalog.tables import is_written_by_cutline
 from cutline_scheduler.commit.table_journal import TableEntry
 from cutline_scheduler.commit.turns import Intent
 from cutline_scheduler.sources.lake import readers
-from cutline_scheduler.sources.lake.table import CommitConflict, LakeFile, LakeTable, TableChange, Version, WrittenFile
+from cutline_scheduler.sources.lake.table import (
+    CommitConflict,
+    LakeFile,
+    LakeTable,
+    TableChange,
+    Version,
+    WrittenFile,
+    blob_text,
+)
 from cutline_scheduler.statements.lake.files import TableFiles, mark_emptiness, unmark_empty
 from cutline_scheduler.statements.table_scopes import TableHandle
 
@@ -228,5 +236,5 @@ def _refuse(link: str) -> None:
 
 def _text(value: object) -> str | None:
     if isinstance(value, bytes):
-        return "".join(f"\\x{byte:02X}" for byte in value)
+        return blob_text(value)
     return None if value is None else str(value)

@@ -126,7 +126,7 @@ class TableFiles:
         statistics = {
             field.name: _statistics(found, SqlType.parse(field.type))
             for field in self.layout.fields
-            if "null_count" in (found := reported.get(_quoted(field.physical_name), {})) and not field.children
+            if "null_count" in (found := reported.get(identifier(field.physical_name), {})) and not field.children
         }
         return WrittenFile(path, staged["size"], staged["rows"], partition, statistics)
 
@@ -193,10 +193,6 @@ def _shortened(folder: str) -> str:
 def _folder_key(level: TransformedColumn) -> str:
     key = level.column if level.transform == "identity" else f"{level.column}_{level.transform.partition('[')[0]}"
     return key.lstrip(".") or "key"  # Readers skip a folder whose name starts with a dot.
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def _parsed(text: str, type_: SqlType, parsers: Mapping[str, Callable[[str], object]]) -> object:

@@ -9,7 +9,7 @@ from cutline_scheduler.catalog.readying import begin_statement
 from cutline_scheduler.statements import dispatch, dml, queries, transactions
 from cutline_scheduler.statements.dml.syntax import read_head
 from cutline_scheduler.statements.many.inserts import plan_insert
-from cutline_scheduler.statements.many.plans import Plan, may_read_tables
+from cutline_scheduler.statements.many.plans import BulkPlan, may_read_tables
 from cutline_scheduler.statements.many.sets import NeedsConstants, ParameterTable
 from cutline_scheduler.statements.many.updates import plan_update
 from cutline_scheduler.statements.statement import Answer, Rows, Statement, Work
@@ -34,7 +34,7 @@ def run(statement: Statement, chunks: Iterable[Chunk]) -> Answer:
         return replace(answer, sql=statement.sql) if isinstance(answer, Work) else answer
 
 
-def _plan(statement: Statement, sets: ParameterTable) -> Plan | None:
+def _plan(statement: Statement, sets: ParameterTable) -> BulkPlan | None:
     with queries.reading(statement.session), suppress(NeedsConstants):
         begin_statement(statement.session, statement.sql, statement.notices)
         head = read_head(statement)

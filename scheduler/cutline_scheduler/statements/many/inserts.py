@@ -12,12 +12,12 @@ from cutline_scheduler.statements.dml.constraints import checked
 from cutline_scheduler.statements.dml.insert import read_columns
 from cutline_scheduler.statements.dml.stability import is_repeatable
 from cutline_scheduler.statements.dml.syntax import Head, check_rowwise
-from cutline_scheduler.statements.many.plans import Plan, by_key, in_turns
+from cutline_scheduler.statements.many.plans import BulkPlan, by_key, in_turns
 from cutline_scheduler.statements.many.sets import NUMBER, ParameterTable
 from cutline_scheduler.statements.token_reader import parameter_names
 
 
-def plan_insert(head: Head, base: Version, sets: ParameterTable) -> Plan | None:
+def plan_insert(head: Head, base: Version, sets: ParameterTable) -> BulkPlan | None:
     """None if the sets must be run one by one."""
     statement, reader = head.statement, head.reader
     by_name, names = read_columns(reader)
@@ -47,7 +47,7 @@ def plan_insert(head: Head, base: Version, sets: ParameterTable) -> Plan | None:
     source = f"({source}) AS given({listed}, {NUMBER})"
     opening = f"{_opening(statement.sql)} ({listed})"
     if not (conflict and conflict.updates):
-        return Plan([f"{opening} SELECT {listed} FROM {source} {f'ORDER BY {NUMBER}' * (len(rows) > 1)} {ending}"])
+        return BulkPlan([f"{opening} SELECT {listed} FROM {source} {f'ORDER BY {NUMBER}' * (len(rows) > 1)} {ending}"])
 
     keyed = [identifier(column.name) for column in columns.listed(definition, definition.keys[0].columns)]
     window = by_key(keyed)
@@ -60,7 +60,7 @@ def plan_insert(head: Head, base: Version, sets: ParameterTable) -> Plan | None:
         )
         given = checked(Definition(definition.name, (*filled, TableColumn(NUMBER, "BIGINT"))), f"FROM {source}")
         merged = f"SELECT {items} FROM ({given}) QUALIFY row_number() OVER ({window}) = 1 ORDER BY {NUMBER}"
-        return Plan([f"{opening} {merged} {ending}"], sets.size)
+        return BulkPlan([f"{opening} {merged} {ending}"], sets.size)
     key = (cell for column, cell in zip(filled, rows[0], strict=True) if identifier(column.name) in keyed)
     if not is_repeatable(statement, ", ".join(key)):  # Each turn computes it again.
         return None

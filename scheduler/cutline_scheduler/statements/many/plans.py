@@ -12,7 +12,7 @@ from cutline_scheduler.statements.statement import Statement
 
 
 @dataclass(frozen=True)
-class Plan:
+class BulkPlan:
     statements: list[str]
     count: int | None = None  # The answer, if not the sum of theirs.
 
@@ -33,8 +33,8 @@ def by_key(key: list[str]) -> str:
     return f"PARTITION BY {', '.join(key)}, {alone} ORDER BY {NUMBER}"
 
 
-def in_turns(statement: Statement, source: str, key: list[str], change: Callable[[str], str]) -> Plan:
+def in_turns(statement: Statement, source: str, key: list[str], change: Callable[[str], str]) -> BulkPlan:
     """Sets with different keys cannot affect each other. So the first of each key go together, then the second."""
     turn = f"row_number() OVER ({by_key(key)})"
     [(turns,)] = rows_of(statement, f"SELECT max(turn) FROM (SELECT {turn} AS turn FROM {source})")
-    return Plan([change(f"{source} QUALIFY {turn} = {each}") for each in range(1, turns + 1)])
+    return BulkPlan([change(f"{source} QUALIFY {turn} = {each}") for each in range(1, turns + 1)])

@@ -11,11 +11,11 @@ from cutline_scheduler.sources.lake.table import Version
 from cutline_scheduler.statements.clauses import Clauses, numbered
 from cutline_scheduler.statements.dml import columns
 from cutline_scheduler.statements.dml.syntax import Head, read_assignments
-from cutline_scheduler.statements.many.plans import Plan, in_turns
+from cutline_scheduler.statements.many.plans import BulkPlan, in_turns
 from cutline_scheduler.statements.many.sets import NULL, ParameterTable
 
 
-def plan_update(head: Head, base: Version, sets: ParameterTable) -> Plan | None:
+def plan_update(head: Head, base: Version, sets: ParameterTable) -> BulkPlan | None:
     """None if the sets must be run one by one."""
     reader, definition, alias = head.reader, base.definition, identifier(head.alias)
     assignments = read_assignments(reader, "FROM", "WHERE") if head.verb == "UPDATE" and reader.take("SET") else []
@@ -36,7 +36,7 @@ def plan_update(head: Head, base: Version, sets: ParameterTable) -> Plan | None:
     condition = " AND ".join(f"{alias}.{identifier(c.name)} = {name}" for c, name in zip(key, names, strict=True))
     opening = Clauses(numbered(head.statement.sql)).until("SET", "WHERE")
     if not assignments:
-        return Plan([f"{opening} USING {source} AS cutline_sets WHERE {condition}"])
+        return BulkPlan([f"{opening} USING {source} AS cutline_sets WHERE {condition}"])
     scope = f"{pinned(base)} AS {alias}"
     items = ", ".join(
         f"{identifier(column.name)} = {sets.expression(value, partial(columns.value_of, column), scope)}"

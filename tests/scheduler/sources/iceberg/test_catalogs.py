@@ -30,7 +30,7 @@ def test_namespaces_and_tables_by_names_of_any_case(theirs, catalogs):
     for name in "other", "sold":
         catalogs.table("lake", "sales", name).drop()
     catalogs.drop_namespace("lake", "sales")
-    catalogs.drop_namespace("lake", "sales", if_exists=True)
+    catalogs.drop_namespace("lake", "sales")
     assert theirs.list_namespaces() == [("ns",)]
     assert catalogs.table("lake", "sales", "sold").version() is None
     with pytest.raises(QueryError, match='Schema "sales" does not exist'):
