@@ -4,6 +4,7 @@ import itertools
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,8 +13,9 @@ from pyiceberg.types import DecimalType, DoubleType, LongType, StringType
 
 import cutline
 from cutline import QueryError
+from tests import delta_logs
 from tests.iceberg import configured, data_files, delete_by_vectors, delete_positions
-from tests.oracle import Twins
+from tests.oracle import Twins, outputs
 
 NUMBERS = itertools.count()
 
@@ -187,6 +189,35 @@ def test_deleted_rows_stay_deleted_through_a_rewrite(lake):
     lake.run("UPDATE {t} SET a = 20 WHERE a IN (2, 3)", "INSERT INTO {t} VALUES (0)", "DELETE FROM {t} WHERE a = 1")
     delete_by_vectors(lake.table, {two: [1, 4]})
     assert lake.rows("SELECT list(a ORDER BY a), count(*) FROM {t}") == [([0, 4, 10, 12, 13, 20], 6)]
+
+
+@once
+def test_a_paired_join_of_iceberg_and_delta_leaves_out_deleted_rows(lake):
+    batches = ({"o": [n // 2 for n in range(at, at + 600)], "a": range(at, at + 600)} for at in (0, 600))
+    table = lake.write(*batches, properties={"write.parquet.row-group-limit": "100"})
+    one, two = data_files(table)
+    delete_positions(table, {one: range(0, 600, 7)})
+    delete_by_vectors(table, {two: range(90, 310)})  # Two whole row groups, and the ends of their neighbours.
+    kept = "if(a < 600, a % 7 > 0, a NOT BETWEEN 690 AND 909)"
+    lake.duck.execute(f"CREATE TABLE {lake.t} AS SELECT a // 2 AS o, a FROM range(1200) AS r(a) WHERE {kept}")
+
+    folder = Path(table.location().removeprefix("file://")).with_name("lines")
+    files = [
+        delta_logs.data(folder, f"{at}.parquet", rows, statistics=bounds, deleted=range(0, 200, 2))
+        for at in range(0, 2000, 200)
+        for rows in [pa.table({"l": [n // 3 for n in range(at, at + 200)]})]
+        for bounds in [{"minValues": {"l": at // 3}, "maxValues": {"l": (at + 199) // 3}}]
+    ]
+    features = delta_logs.protocol(["deletionVectors"], ["deletionVectors"])
+    delta_logs.log(folder, features, delta_logs.metadata(delta_logs.field("l", "long")), *files)
+    lake.db.sql(f"CREATE TEMP VIEW lines AS FROM '{folder}'")
+    lake.duck.execute("CREATE VIEW lines AS SELECT range // 3 AS l FROM range(1, 2000, 2)")
+
+    lake.twins.set(partitions=3, split_bytes=2500, broadcast_bytes=100)
+    for join in "lines JOIN {t}", "lines LEFT JOIN {t}", "{t} LEFT JOIN lines", "{t} ANTI JOIN lines":
+        sql = f"FROM {join.format(t=lake.t)} ON l = o"
+        assert "by each task's range of" in lake.twins.explain(sql)
+        assert set(outputs(lake.twins.check(sql))) <= {"planner", "result"}
 
 
 @once
