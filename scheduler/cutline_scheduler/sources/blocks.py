@@ -3,8 +3,7 @@
 Those of integers and times are true bounds. Any others only choose: a survey of the keys then checks the choice.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Sequence
 
 import msgspec
 
@@ -18,7 +17,7 @@ from cutline_common.plan.stages import Block
 from cutline_common.readers.abridging import MANY_FILES
 from cutline_common.readers.sandbox import side_cursor
 from cutline_common.sql.types import SqlType
-from cutline_scheduler.sources.formats.footers import ColumnChunk, Footer, read_footers
+from cutline_scheduler.sources.formats.footers import read_footers
 from cutline_scheduler.sources.formats.parquet import ParquetFormat
 from cutline_scheduler.sources.pruning import TEXT_ROWS
 from cutline_scheduler.sources.splits import Sharing
@@ -75,7 +74,7 @@ def _if_disjoint(blocks: Sequence[Split], column: Column, table: Table) -> tuple
     assert isinstance(format, ParquetFormat)
     files = list({part.file: None for block in blocks for part in block.parts})
     chunks = {
-        file: list(column_chunks(footer, format.name_in(footer, column.name), column.type))
+        file: list(format.chunks(footer, column))
         for file, footer in zip(files, read_footers(files, storage), strict=True)
     }
     cells, doubtful = [], False
@@ -105,13 +104,3 @@ def are_true_bounds(blocks: Sequence[Split], column: Column, table: Table) -> bo
     if not counts or column.name in snapshot.partition_columns:
         return False
     return None not in snapshot.bounds(column, sorted({part.index for block in blocks for part in block.parts}))
-
-
-def column_chunks(footer: Footer, name: str | None, type_: str) -> Iterator[tuple[int, ColumnChunk | None]]:
-    """Each row group's first row, and its chunk of the column if it has one of that type."""
-    chunks = footer.chunks[name] if name and (name, type_) in footer.schema else None
-    for at, (row, group) in enumerate(
-        zip(accumulate((group.rows for group in footer.groups), initial=0), footer.groups, strict=False)
-    ):
-        if group.rows:
-            yield row, chunks[at] if chunks else None

@@ -12,7 +12,7 @@ import numpy as np
 
 from cutline_common.plan.scans import FilePart, Split
 from cutline_common.readers.abridging import MANY_FILES
-from cutline_scheduler.sources.blocks import are_true_bounds, column_chunks
+from cutline_scheduler.sources.blocks import are_true_bounds
 from cutline_scheduler.sources.formats.footers import ColumnChunk, read_footers
 from cutline_scheduler.sources.formats.parquet import ParquetFormat
 from cutline_scheduler.sources.splits import Sharing, Unit
@@ -66,7 +66,7 @@ class KeyedScan:
         assert isinstance(at, int) and isinstance(format, ParquetFormat)
         column, groups = self.table.columns[at], {}
         for part, footer in zip(parts, read_footers([part.file for part in parts], self.table.storage), strict=True):
-            chunks = column_chunks(footer, format.name_in(footer, column.name), column.type)
+            chunks = format.chunks(footer, column)
             groups[part.index] = np.array([(row, *_bounds(chunk)) for row, chunk in chunks], np.int64).reshape(-1, 3).T
         return groups
 

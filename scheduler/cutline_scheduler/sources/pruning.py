@@ -1,6 +1,6 @@
-"""Leaves out the files that hold no row for a filter. Tasks apply the filter too, so in doubt a file stays."""
+"""Leaves out the files and row groups that hold no row for a filter. Tasks apply it too, so in doubt one stays."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -25,10 +25,12 @@ from cutline_common.sql.expressions import (
 from cutline_common.sql.quoting import literal
 from cutline_common.sql.types import SqlType
 from cutline_common.storage.scope import Storage
-from cutline_scheduler.sources.snapshot import DataFile, TableSnapshot
+from cutline_scheduler.sources.snapshot import Bounds, ColumnFilters, DataFile, TableSnapshot
 
 TEXT_ROWS = "SELECT unnest(from_json(?, '[[\"VARCHAR\"]]')) AS cells"
 _UNORDERED = ("UUID", "INTERVAL", "TIME WITH TIME ZONE")  # Parquet orders these otherwise than SQL does.
+
+BoundsOf = Callable[[Column, Sequence[int]], Sequence[Bounds | None]]
 
 
 def by_partition(
@@ -75,20 +77,24 @@ def distinct_partitions(
 
 
 def by_statistics(
-    snapshot: TableSnapshot,
-    indexes: Sequence[int],
-    column: Column,
-    conditions: Sequence[Expr],
-    storage: Storage,
+    bounds_of: BoundsOf, indexes: Sequence[int], filters: ColumnFilters, storage: Storage
 ) -> Sequence[int]:
-    """Those of `indexes` whose bounds allow the conditions, which are on this column alone."""
+    """Those of `indexes`, which are files or row groups, whose bounds allow the filters."""
+    for column, conditions in filters:
+        indexes = _allowed(bounds_of, indexes, column, conditions, storage)
+    return indexes
+
+
+def _allowed(
+    bounds_of: BoundsOf, indexes: Sequence[int], column: Column, conditions: Sequence[Expr], storage: Storage
+) -> Sequence[int]:
     type_ = SqlType.parse(column.type)
     tests = [test for condition in conditions if (test := _on_bounds(condition))] if _is_ordered(type_) else []
-    if not tests:
+    if not tests or not indexes:
         return indexes
     unstated = [("nan", "nan")] if type_.is_float else []  # Writers leave it out of the statistics.
     rows, doubtful = [], []
-    for index, bounds in zip(indexes, snapshot.bounds(column, indexes), strict=True):
+    for index, bounds in zip(indexes, bounds_of(column, indexes), strict=True):
         if bounds is None or (
             type_.is_float and any("nan" in (least + greatest).lower() for least, greatest in bounds)
         ):

@@ -8,12 +8,14 @@ from typing import Any, Protocol
 from cutline_common.plan.records import Column
 from cutline_common.plan.scans import File, ScanSpec, Split
 from cutline_common.readers.abridging import Outline
+from cutline_common.sql.expressions import Expr
 from cutline_scheduler.sources.splits import Sharing
 
 UNKNOWN_WIDTH = 24  # The decoded bytes of a value of no fixed size, where nothing says more.
 
 # Pairs of a least and a greatest value, as text, that between them hold all of a column's values in a file but NULL.
 Bounds = Sequence[tuple[str, str]]
+ColumnFilters = Sequence[tuple[Column, Sequence[Expr]]]  # Stored columns, each with the conditions on it alone.
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +44,10 @@ class FileFormat(Protocol):
 
     def work(self, row_bytes: float) -> int: ...
 
-    def splits(self, indexes: Sequence[int], row_bytes: float, sharing: Sharing) -> tuple[Split, ...]:
-        """Share out the files at these places of the snapshot."""
+    def splits(
+        self, indexes: Sequence[int], row_bytes: float, sharing: Sharing, filters: ColumnFilters
+    ) -> tuple[Split, ...]:
+        """Share out the files at these places of the snapshot, less any parts that the filters rule out."""
 
 
 @dataclass(frozen=True)

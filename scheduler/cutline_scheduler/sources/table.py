@@ -14,7 +14,7 @@ from cutline_common.sql.expressions import Expr
 from cutline_common.sql.types import SqlType
 from cutline_common.storage.scope import Storage
 from cutline_scheduler.sources import pruning
-from cutline_scheduler.sources.snapshot import TableSnapshot
+from cutline_scheduler.sources.snapshot import ColumnFilters, TableSnapshot
 from cutline_scheduler.sources.splits import Sharing
 
 Wanted = Mapping[str, int | str]  # The planner's name of a column -> its position, or its virtual name.
@@ -59,9 +59,9 @@ class Table:
         )
 
     def splits(self, wanted: Wanted, conditions: Conditions, sharing: Sharing) -> tuple[Split, ...]:
-        """At least one split, in the table's order. Files that the conditions rule out are left out."""
-        indexes = self._surviving_files(wanted, conditions)
-        splits = self.snapshot.format.splits(indexes, self._row_bytes(wanted.values()), sharing)
+        """At least one split, in the table's order. What the conditions rule out is left out."""
+        indexes, filters = self._surviving_files(wanted, conditions), self._filters(wanted, conditions)
+        splits = self.snapshot.format.splits(indexes, self._row_bytes(wanted.values()), sharing, filters)
         if set(wanted.values()) >= set(range(len(self.columns))):
             splits = self.snapshot.check_select_all(splits)
         return splits or (Split(),)
@@ -126,12 +126,16 @@ class Table:
         indexes = pruning.by_partition(snapshot.files, constants, conditions, self.timezone, self.storage)
         if self.among is not None:
             indexes = [index for index in indexes if index in self.among]
+        return pruning.by_statistics(snapshot.bounds, indexes, self._filters(wanted, conditions), self.storage)
+
+    def _filters(self, wanted: Wanted, conditions: Conditions) -> ColumnFilters:
+        filters = []
         for name, at in wanted.items():
-            column = self._column(at)
-            stored = isinstance(self._source(at), int) and column.name not in snapshot.partition_columns
-            if stored and (usable := [each for each in conditions if each.columns == {name}]):
-                indexes = pruning.by_statistics(snapshot, indexes, column, usable, self.storage)
-        return indexes
+            if usable := [each for each in conditions if each.columns == {name}]:
+                column = self._column(at)
+                if isinstance(self._source(at), int) and column.name not in self.snapshot.partition_columns:
+                    filters.append((column, usable))
+        return filters
 
     def _column(self, at: int | str) -> Column:
         return self.columns[at] if isinstance(at, int) else Column(at, self.virtual[at])

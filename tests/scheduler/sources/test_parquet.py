@@ -240,3 +240,14 @@ def test_many_files(twins, tmp_path):
     twins.set(split_bytes=0)
     report = twins.check(f"SELECT k, sum(a), max(file_index) FROM '{tmp_path}/*/*.parquet' GROUP BY k")
     assert scanned(report) == [750, 750]
+
+
+def test_the_row_groups_that_a_filter_leaves_are_shared_evenly(twins, tmp_path):
+    rows = "SELECT range AS i, nullif(i % 9, 0) AS a, if(i = 7, 'nan'::DOUBLE, i) AS f FROM range(1_024_000)"
+    twins.duck.execute(f"COPY ({rows}) TO '{tmp_path}/t.parquet' (ROW_GROUP_SIZE 10240)")
+    twins.view("t", f"FROM read_parquet('{tmp_path}/t.parquet', can_have_nan = true)")
+    twins.set(split_bytes=0)
+    sums = "SELECT sum(i), sum(a), max(f) FROM t WHERE"
+    assert scanned(twins.check(f"{sums} i >= 614400")) == [204_800, 204_800]
+    for condition in "i < 5 OR i > 1000000", "i IN (3, 500000) AND a < 7", "i > 2000000", "f > 1e6":
+        twins.check(f"{sums} {condition}", distributed=False)

@@ -186,6 +186,14 @@ def test_rejects_reach_the_connection_once_with_their_file_and_line(twins, tmp_p
     assert twins.db.sql("SELECT line FROM bad_rows").arrow()["line"].to_pylist() == [101, 191, 281]
 
 
+def test_a_file_with_a_line_of_spaces_keeps_its_rejects(db, tmp_path):
+    (tmp_path / "a.csv").write_text("n,text\n1,a\n   \nx,b\n3,c\n")
+    source = f"read_csv('{tmp_path}/a.csv', types = {{'n': 'INTEGER'}}, store_rejects = true)"
+    assert db.sql(f"SELECT n FROM {source}").fetchall() == [(1,), (3,)]
+    rejects = "SELECT file_path, line, column_name FROM reject_errors JOIN reject_scans USING (scan_id, file_id)"
+    assert db.sql(rejects).fetchall() == [(f"{tmp_path}/a.csv", 4, "n")]
+
+
 def test_a_clean_file_leaves_empty_rejects(db, tmp_path):
     (tmp_path / "a.csv").write_text(numbered(3))
     db.sql(f"FROM read_csv('{tmp_path}/a.csv', store_rejects = true)")

@@ -1,6 +1,7 @@
 """Gathers the rows that `store_rejects` sets aside, for the task's report."""
 
 import secrets
+from collections.abc import Sequence
 from typing import Self
 
 import duckdb
@@ -9,7 +10,7 @@ import pyarrow as pa
 import xxhash
 
 from cutline_common import ipc
-from cutline_common.plan.scans import ScanSpec, Split
+from cutline_common.plan.scans import FilePart, ScanSpec
 from cutline_common.sql.quoting import literal
 from cutline_executor.context import TaskContext
 
@@ -18,10 +19,15 @@ class RejectLog:
     """DuckDB writes a scan's rejects to two temporary tables. Each scan has its own, dropped when it ends."""
 
     def __init__(
-        self, scan: ScanSpec, split: Split, context: TaskContext, connection: duckdb.DuckDBPyConnection
+        self,
+        scan: ScanSpec,
+        parts: Sequence[tuple[str, FilePart]],
+        context: TaskContext,
+        connection: duckdb.DuckDBPyConnection,
     ) -> None:
+        """Each part comes with the name by which DuckDB reads it."""
         self._scan = scan
-        self._split = split
+        self._parts = parts
         self._context = context
         self._connection = connection
         self._tables: list[tuple[str, str]] = []
@@ -51,14 +57,15 @@ class RejectLog:
         """A row for each error, and one for each file that has none. Files are numbered as in the whole table."""
         target = self._scan.rejects
         assert target
-        indexes = ", ".join(f"({literal(part.file.path)}, {part.index})" for part in self._split.parts)
+        files = ", ".join(f"({literal(name)}, {literal(part.file.path)}, {part.index})" for name, part in self._parts)
         scan_id = xxhash.xxh64_intdigest(msgspec.msgpack.encode([self._scan.options, self._scan.names]))
         query = f"""
             SELECT ? AS errors_table, ? AS scans_table, {scan_id}::UBIGINT AS scan_id, files.place::UBIGINT AS file_id,
-                   scans.* EXCLUDE (scan_id, file_id) REPLACE (? AS user_arguments),
+                   scans.* EXCLUDE (scan_id, file_id)
+                       REPLACE (? AS user_arguments, if(file_path IS NULL, NULL, files.path) AS file_path),
                    errors.* EXCLUDE (scan_id, file_id) REPLACE (error_type::VARCHAR AS error_type)
-            FROM (VALUES {indexes}) AS files(path, place)
-            LEFT JOIN temp.{scans} AS scans ON files.path = scans.file_path
+            FROM (VALUES {files}) AS files(name, path, place)
+            LEFT JOIN temp.{scans} AS scans ON files.name = scans.file_path
             LEFT JOIN temp.{errors} AS errors USING (scan_id, file_id)"""
         parameters = [target.errors_table, target.scans_table, ", ".join(self._scan.options)]
         earlier = [ipc.to_table(self._context.rejects)] if self._context.rejects else []

@@ -58,7 +58,8 @@ class TextReader(SplitReader):
         if self._may_state_types() and exactness.can_cast_inline(self._call, self._guessed):
             self._inline = self._guessed
         self._check_files()
-        rejects = stack.enter_context(RejectLog(self._scan, self._split, self._context, connection))
+        named = [(name_of(part.file, self._scan), part) for part in self._split.parts]
+        rejects = stack.enter_context(RejectLog(self._scan, named, self._context, connection))
         selects = [self._run(run, self._inline, rejects.options()) for run in runs(self._scan, self._split)]
         stack.enter_context(_counted_rows(self._context, connection, self._repeated_rows))
         return " UNION ALL ".join(selects)

@@ -32,12 +32,14 @@ class _Sample(NamedTuple):
         return self.groups - (unseen and unseen * math.expm1(-max(0, rows / self.rows - 1) * self.once / unseen))
 
 
-async def reduces(groups: tuple[str, ...], source: Fragment, distributor: Distributor) -> bool:
+async def reduces(
+    groups: tuple[str, ...], source: Fragment, distributor: Distributor, groups_a_row: float = MOST_GROUPS_A_ROW
+) -> bool:
     """Whether a task has far fewer groups than rows. A scan is sampled to see; anything else is assumed to."""
     if not (sample := await _sample(groups, source, distributor)):
         return True
     rows = source.rows / distributor.width * sample.rows / SAMPLE_ROWS
-    return sample.groups_in(rows) <= rows * MOST_GROUPS_A_ROW
+    return sample.groups_in(rows) <= rows * groups_a_row
 
 
 async def has_light_groups(groups: tuple[str, ...], source: Fragment, distributor: Distributor) -> bool:

@@ -61,7 +61,7 @@ def hash_key(column: str, names: Names) -> Expr:
     """An expression that is equal byte for byte wherever the column's values are equal in SQL."""
     type_, collation = names.type(column), names.collation(column)
     key: Expr = ref(column)
-    if not type_.is_routable:
+    if not type_.is_routable and type_.kind != "UUID":
         return call("hash", key)
     if collation is None or type_ != VARCHAR:
         return key

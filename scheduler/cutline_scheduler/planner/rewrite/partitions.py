@@ -23,7 +23,7 @@ def read_partitions_from_logs(graph: Graph) -> Graph:
 
 def _rewritten(node: Node) -> Node:
     ignores_repeats = isinstance(node, Aggregate) and all(
-        each.function in ("min", "max") for each in node.calls.values()
+        each.function in ("min", "max") and len(each.arguments) == 1 for each in node.calls.values()
     )
     if ignores_repeats and (listed := _listed(node.inputs[0])) and is_deterministic(node):
         return node.with_inputs([listed])

@@ -51,6 +51,15 @@ class ColumnChunk(msgspec.Struct, frozen=True, gc=False):
     greatest: str | None
     loose: bool  # Its writer says that those two need not be values, or its type has no agreed order.
 
+    @property
+    def bounds(self) -> Bounds | None:
+        if self.nulls == self.rows:
+            return []
+        # DuckDB escapes a bound that was cut short inside a character.
+        if self.least is None or self.greatest is None or "\\x" in self.least + self.greatest:
+            return None
+        return [(self.least, self.greatest)]
+
 
 class RowGroup(NamedTuple):
     rows: int
@@ -72,16 +81,8 @@ class Footer:
         """Those of each row group, or None if they are not known."""
         if (column.name, column.type) not in self.schema:
             return None
-        ranges = []
-        for chunk in self.chunks[column.name]:
-            if chunk.nulls == chunk.rows:
-                continue
-            least, greatest = chunk.least, chunk.greatest
-            # DuckDB escapes a bound that was cut short inside a character.
-            if least is None or greatest is None or "\\x" in least + greatest:
-                return None
-            ranges.append((least, greatest))
-        return ranges
+        stated = [chunk.bounds for chunk in self.chunks[column.name]]
+        return None if None in stated else [pair for each in stated for pair in each or ()]
 
 
 _cache: LRUCache[tuple[Storage, File], Footer] = LRUCache(

@@ -14,12 +14,14 @@ from cutline_common.readers.abridging import MANY_FILES
 from cutline_common.readers.advice import other_column_error
 from cutline_common.sql.types import SqlType
 from cutline_common.storage.scope import Storage
-from cutline_scheduler.sources.formats.footers import Footer, read_footers
-from cutline_scheduler.sources.snapshot import UNKNOWN_WIDTH, Bounds, DataFile
+from cutline_scheduler.sources import pruning
+from cutline_scheduler.sources.formats.footers import ColumnChunk, Footer, read_footers
+from cutline_scheduler.sources.snapshot import UNKNOWN_WIDTH, Bounds, ColumnFilters, DataFile
 from cutline_scheduler.sources.splits import Sharing, Unit, join_parts, opening_work
 
 _SAMPLED_FILES = 16  # Estimates come from the first files, so that most of those that are pruned stay unopened.
 _SMALL_FILE = 1 << 20  # A task skips it by its statistics at less cost than the scheduler could.
+_WORTH_PRUNING = 16 << 20  # With less work, it matters little that some tasks skip their row groups.
 _POSITIONS_AT_ONCE = 1 << 20
 
 
@@ -72,6 +74,15 @@ class ParquetFormat:
         """What a file calls a column."""
         return column
 
+    def chunks(self, footer: Footer, column: Column) -> Iterator[tuple[int, ColumnChunk | None]]:
+        """Each row group's first row, and its chunk of the column if it has one of that type."""
+        name, row = self.name_in(footer, column.name), 0
+        chunks = footer.chunks[name] if name and (name, column.type) in footer.schema else None
+        for at, group in enumerate(footer.groups):
+            if group.rows:
+                yield row, chunks[at] if chunks else None
+            row += group.rows
+
     def work(self, row_bytes: float) -> int:
         return int(self.rows * row_bytes) + sum(map(opening_work, self._files[1:]))
 
@@ -96,7 +107,9 @@ class ParquetFormat:
                 raise other_column_error(file.path, other[0], folder)
         return tuple(replace(split, all_columns=(folder, known)) if split.unopened else split for split in splits)
 
-    def splits(self, indexes: Sequence[int], row_bytes: float, sharing: Sharing) -> tuple[Split, ...]:
+    def splits(
+        self, indexes: Sequence[int], row_bytes: float, sharing: Sharing, filters: ColumnFilters
+    ) -> tuple[Split, ...]:
         work_per_byte = row_bytes * self.rows / max(1, sum(file.size for file in self._files))
         stored_bytes = sum(self._files[index].size for index in indexes)
         footers = self._footers(indexes, sharing.whole_bytes(stored_bytes, work_per_byte))
@@ -108,6 +121,8 @@ class ParquetFormat:
             else:
                 units.append(Unit(FilePart(file, index), 0, file.size, file.size * work_per_byte + opening_work(file)))
 
+        if sharing.slots > 1 and sum(unit.work for unit in units) > _WORTH_PRUNING:
+            units = self._surviving(units, footers, filters)
         splits = []
         for group in sharing.pack(units):
             parts = join_parts(group)
@@ -122,6 +137,26 @@ class ParquetFormat:
             described, schema_files = tuple(map(self._described, parts)), () if alike else (self._files[0],)
             splits.append(Split(described, rows, schema_files, unopened, file_rows=file_rows))
         return tuple(splits)
+
+    def _surviving(self, units: list[Unit], footers: Mapping[int, Footer], filters: ColumnFilters) -> list[Unit]:
+        """Tasks would skip the same row groups, but then those that are left would not be shared evenly."""
+
+        def bounds(column: Column, places: Sequence[int]) -> list[Bounds | None]:
+            stated = {
+                (index, row): chunk.bounds
+                for index, footer in footers.items()
+                for row, chunk in self.chunks(footer, column)
+                if chunk
+            }
+            parts = (units[at].part for at in places)
+            return [part.span and stated.get((part.index, part.span[0])) for part in parts]
+
+        kept = set(pruning.by_statistics(bounds, range(len(units)), filters, self._storage))
+        return [
+            unit if at in kept else unit._replace(work=0)
+            for at, unit in enumerate(units)
+            if at in kept or not self.may_skip(footers[unit.part.index])
+        ]
 
     def _footers(self, indexes: Sequence[int], small: float) -> dict[int, Footer]:
         """Among many files, those of up to `small` bytes are not worth opening here."""

@@ -11,7 +11,7 @@ from cutline_common.plan.scans import File, FilePart, ScanSpec, Split
 from cutline_common.sql.types import SqlType
 from cutline_common.storage.files import read_bytes
 from cutline_scheduler.sources.formats.cutting import GLANCE, Cutter, CutterMaker, TextOptions, Uncuttable, cutter_for
-from cutline_scheduler.sources.snapshot import UNKNOWN_WIDTH
+from cutline_scheduler.sources.snapshot import UNKNOWN_WIDTH, ColumnFilters
 from cutline_scheduler.sources.splits import LEAST_WORK, Sharing, Unit, join_parts, opening_work
 
 _LARGE = 2 * LEAST_WORK
@@ -57,7 +57,9 @@ class TextFormat:
     def work(self, row_bytes: float) -> int:
         return sum(map(self._work, self._files))
 
-    def splits(self, indexes: Sequence[int], row_bytes: float, sharing: Sharing) -> tuple[Split, ...]:
+    def splits(
+        self, indexes: Sequence[int], row_bytes: float, sharing: Sharing, filters: ColumnFilters
+    ) -> tuple[Split, ...]:
         files = {index: self._files[index] for index in indexes}
         total = sum(map(self._work, files.values()))
         share = max(1, total // sharing.tasks(total, len(files)))

@@ -16,7 +16,7 @@ from cutline_scheduler.sources.arguments import CACHED_FILES
 from cutline_scheduler.sources.formats.footers import Footer, read_footers
 from cutline_scheduler.sources.formats.parquet import ParquetFormat
 from cutline_scheduler.sources.lake.table import Version
-from cutline_scheduler.sources.snapshot import Bounds, DataFile, TableSnapshot
+from cutline_scheduler.sources.snapshot import Bounds, ColumnFilters, DataFile, TableSnapshot
 from cutline_scheduler.sources.splits import Sharing
 
 
@@ -62,9 +62,11 @@ class LakeFormat(ParquetFormat):
         place = field.place_in([(name, id) for (name, _), id in zip(footer.schema, footer.ids, strict=True)])
         return None if place is None else footer.schema[place][0]
 
-    def splits(self, indexes: Sequence[int], row_bytes: float, sharing: Sharing) -> tuple[Split, ...]:
+    def splits(
+        self, indexes: Sequence[int], row_bytes: float, sharing: Sharing, filters: ColumnFilters
+    ) -> tuple[Split, ...]:
         self._find(indexes)
-        return super().splits(indexes, row_bytes, sharing)
+        return super().splits(indexes, row_bytes, sharing, filters)
 
     def _find(self, indexes: Sequence[int]) -> None:
         paths = [self._files[index].path for index in indexes]

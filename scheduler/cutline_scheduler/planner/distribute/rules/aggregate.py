@@ -24,6 +24,7 @@ from cutline_scheduler.planner.physical.fragment import Fragment, Ready
 from cutline_scheduler.planner.physical.properties import Clustered
 
 _GROUPING_ARGUMENTS = 63  # As many as GROUPING() takes.
+_MOST_LISTS_A_ROW = 1 / 1000  # Short lists cost more to build than their rows do to move.
 
 
 async def distribute_aggregate(node: Aggregate, distributor: Distributor) -> Fragment:
@@ -76,7 +77,7 @@ async def distribute_aggregate(node: Aggregate, distributor: Distributor) -> Fra
 async def _by_size_of_groups(node: Aggregate, source: Fragment, distributor: Distributor) -> Fragment:
     """A hash exchange is the quickest way for small groups, and shows whether any group is more than a task's share."""
     may_pack = not distributor.settings.partitions and fits_one_task(node, source, distributor)
-    if may_pack and await reduces(node.groups, source, distributor):
+    if may_pack and await reduces(node.groups, source, distributor, _MOST_LISTS_A_ROW):
         return with_shared_quantiles(node, await packed(node, source, distributor), distributor.names)
     exchange = await distributor.hashed(source, node.groups)
     if not (await distributor.measure(exchange)).hot:
