@@ -16,7 +16,7 @@ from cutline_common.storage.scope import Storage
 
 _SESSION_SETTINGS = ["TimeZone", "Calendar", "default_order", "default_null_order", "search_path", "schema"]
 _OWN_SETTINGS = ["enable_profiling", "parquet_metadata_cache", "max_expression_depth", "disabled_optimizers"]
-_OWN_SETTINGS += ["enable_progress_bar", "enable_progress_bar_print"]
+_OWN_SETTINGS += ["enable_progress_bar", "enable_progress_bar_print", "disable_parquet_prefetching"]
 _PASSED_THROUGH = re.compile(
     r"(?:[\w ]+: )*(?:Traceback \(most.*\n(?:  .*\n)*|Python exception .*?: )?(?:QueryError|ForeignTable): (.*)"
 )

@@ -20,8 +20,10 @@ class TaskDatabase:
         self.connection = open_database(storage, threads=1, memory=memory, temp_dir=temp_dir, config=config)
         self._settings: dict[str, str] = {}
 
-    def configure(self, task: Task) -> None:
+    def configure(self, task: Task, prefetch: bool | None = None) -> None:
         stage, wanted = task.context.stage, {"TimeZone": task.context.settings.timezone}
+        if prefetch is not None:
+            wanted["disable_parquet_prefetching"] = str(not prefetch)
         if _may_join(stage):  # Otherwise either will do, and a change would show in the time of a small task.
             shuffled = any(isinstance(each.source, Shuffle) for each in stage.inputs)
             wanted["disabled_optimizers"] = JOIN_OPTIMIZERS if shuffled or len(task.spec.partitions) > 1 else ""

@@ -31,6 +31,7 @@ from cutline_executor.task.bypass import run_steps
 from cutline_executor.task.database import TaskDatabase
 from cutline_executor.task.fragment import FragmentRunner
 from cutline_executor.task.inputs import read_shuffle
+from cutline_executor.task.prefetching import Prefetching
 from cutline_executor.task.profile import is_profiled
 from cutline_executor.task.progress import Meter, counted
 from cutline_executor.task.python.messages import Start
@@ -58,6 +59,7 @@ class Slot:
         self._memory = memory
         self._temp_dir = temp_dir
         self._allocators = Allocators(memory)
+        self._prefetching = Prefetching()
         self._open()
         start = Start(
             storage, int(memory * DUCKDB_SHARE), self._allocators.duckdb_config(), str(temp_dir), options.python_path
@@ -70,13 +72,14 @@ class Slot:
         started = time.perf_counter()
         forget_listings()
         try:
-            self._database.configure(task)
             with (
+                self._prefetching.during(task) as prefetch,
                 self.workers.serving(),
                 self._database.cursor() as connection,
                 self._database.cursor() as aside,
                 ExitStack() as held,
             ):
+                self._database.configure(task, prefetch)
                 self._busy = (connection, aside)
                 memory = int(self._memory * (1 - DUCKDB_SHARE) - min(OVERHEAD, self._memory * MOST_OVERHEAD_SHARE))
                 context = TaskContext(task, aside, memory, cancelled, self._temp_dir, self._storage, self.workers)

@@ -149,7 +149,8 @@ class ParquetFormat:
                 if chunk
             }
             parts = (units[at].part for at in places)
-            return [part.span and stated.get((part.index, part.span[0])) for part in parts]
+            found = [part.span and stated.get((part.index, part.span[0])) for part in parts]
+            return [None] * len(found) if all(each == found[0] for each in found) else found  # Not worth a query.
 
         kept = set(pruning.by_statistics(bounds, range(len(units)), filters, self._storage))
         return [
