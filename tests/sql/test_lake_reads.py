@@ -89,6 +89,10 @@ def test_a_view_sees_the_latest_version_each_time(db, written, tmp_path):
     assert one(db, "SELECT count(*), max(day) FROM v") == (0, None)
 
 
+def test_the_greatest_few_values_of_a_partition_column_keep_their_repeats(db, written):
+    assert one(db, f"SELECT max(day, 3)::VARCHAR[] FROM '{written}'") == (["2026-01-10"] * 3,)
+
+
 @pytest.mark.parametrize(
     ("sql", "days"),
     [

@@ -28,7 +28,8 @@ class Settings:
     )
     scatter_bytes: int = _setting(16 * MIB, "Bytes that a hash exchange gathers before it scatters them to buckets.")
     read_in_place: bool = _setting(
-        True, "Sort and join straight from Parquet files that are sorted by the key, instead of shuffling their rows."
+        True,
+        "Sort, join and group straight from Parquet files that are sorted by the key, with no shuffle.",
     )
     shared_memory: bool = _setting(
         True, "Let executors and clients on one host copy rows from each other's memory, instead of through a socket."

@@ -106,6 +106,14 @@ class ScanSpec(Record, frozen=True):
     mended_for: str | None = None  # The stated options, if the files are read through mended copies.
 
 
+class KeyRange(Record, frozen=True):
+    """Values of a wanted column, as text: from `start`, and less than `stop`. None is no limit."""
+
+    column: Column
+    start: str | None
+    stop: str | None
+
+
 class Split(Record, frozen=True):
     """The files, or the parts of files, that one task reads."""
 
@@ -117,6 +125,7 @@ class Split(Record, frozen=True):
     # The folder, if the task is to refuse those of them that have other columns than these, in lower case.
     all_columns: tuple[str, frozenset[str]] | None = None
     file_rows: int = 0  # Of its Parquet files, with the rows outside its spans, if all their footers were read.
+    keys: KeyRange | None = None  # The rows that are its own, where its parts are shared with its neighbours.
 
 
 class Naming(StrEnum):

@@ -21,6 +21,7 @@ MOST_WORK = 512 * MIB  # Up to a second or so.
 # A task hashes whatever it reads whole, at several times the cost of a scan. Its own share should outweigh that.
 _SHARE_FOR_A_COPY = 40
 _MOST_WORK_WITH_COPIES = 4 * MOST_WORK
+ONE_SPLIT = 2**63  # As `split_bytes`.
 _MOST_FILES = 2000  # In an automatic split, which bounds a task's message.
 
 

@@ -15,7 +15,7 @@ from cutline_common.sql.types import SqlType
 from cutline_common.storage.scope import Storage
 from cutline_scheduler.sources import pruning
 from cutline_scheduler.sources.snapshot import ColumnFilters, TableSnapshot
-from cutline_scheduler.sources.splits import Sharing
+from cutline_scheduler.sources.splits import ONE_SPLIT, Sharing
 
 Wanted = Mapping[str, int | str]  # The planner's name of a column -> its position, or its virtual name.
 Conditions = Sequence[Expr]  # Deterministic filters, on the planner's names.
@@ -67,7 +67,7 @@ class Table:
         return splits or (Split(),)
 
     def whole(self, wanted: Wanted, conditions: Conditions) -> Split:
-        return self.splits(wanted, conditions, Sharing(split_bytes=2**63, slots=1))[0]
+        return self.splits(wanted, conditions, Sharing(split_bytes=ONE_SPLIT, slots=1))[0]
 
     def ranges(self, at: int, casts: Sequence[SqlType]) -> pruning.FileRanges | None:
         """Those of a column after casts that keep its order. None if no value could rule a file out."""

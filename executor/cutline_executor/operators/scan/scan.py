@@ -7,10 +7,11 @@ import duckdb
 
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.plan.records import empty_relation
-from cutline_common.plan.scans import File, Format, ScanSpec, Split
+from cutline_common.plan.scans import File, Format, KeyRange, ScanSpec, Split
 from cutline_common.readers.advice import reworded
 from cutline_common.readers.sandbox import recover_error
 from cutline_common.readers.text.mending import with_real_names
+from cutline_common.sql.quoting import literal
 from cutline_common.storage import files
 from cutline_common.storage.scope import Storage
 from cutline_executor.context import TaskContext
@@ -42,13 +43,21 @@ def scan_query(
     with ExitStack() as stack:
         reader = _READERS[scan.format](scan, split, context)
         try:
-            yield reader.open(stack, versions, connection)
+            yield _within(reader.open(stack, versions, connection), split.keys)
         except Exception as error:
             if not context.cancelled.is_set():
                 _explain(error, listed, reader, storage)
             raise
     files.verify(listed, storage)
     context.rows_in += split.rows
+
+
+def _within(query: str, keys: KeyRange | None) -> str:
+    if not keys:
+        return query
+    ends = ((test, end) for test, end in ((">=", keys.start), ("<", keys.stop)) if end is not None)
+    tests = (f"{keys.column.name} {test} CAST({literal(end)} AS {keys.column.type})" for test, end in ends)
+    return f"SELECT * FROM ({query}) WHERE {' AND '.join(tests)}"
 
 
 def _explain(error: Exception, listed: Sequence[File], reader: SplitReader, storage: Storage) -> None:

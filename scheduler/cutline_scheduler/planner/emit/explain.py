@@ -242,8 +242,8 @@ class StageText:
             notes.append(f"{len(snapshot.unlisted):,} more folders skipped")
         if scan.whole and any(map(is_shared, self._leaves)):
             notes.append("whole in each task")
-        if scan.follows:
-            notes.append(f"by each task's range of {self._show.columns([scan.follows.leader])}")
+        if key := scan.follows.leader if scan.follows else scan.cuts and scan.cuts.key:
+            notes.append(f"by each task's range of {self._show.columns([key])}")
         return f"Scan {self._labels.aliased_table(scan)}" + (f" ({', '.join(notes)})" if notes else "")
 
     def _read(self, node: Read) -> str:

@@ -9,7 +9,7 @@ from cutline_common.sql.expressions import ColumnRef, Expr, Infix, compare, ref,
 from cutline_scheduler.planner.logical.calls import Call, SortKey, WindowCall
 from cutline_scheduler.planner.logical.in_lists import probed_lists
 from cutline_scheduler.sources import Table
-from cutline_scheduler.sources.pairing import KeyedScan
+from cutline_scheduler.sources.keyed_scans import KeyedScan
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +75,14 @@ class Follows:
     least_tasks: int  # For the join's hash table to fit.
 
 
+@dataclass(frozen=True)
+class KeyCuts:
+    """A task reads the rows of a scan whose `key` is from one of these values up to the next."""
+
+    key: str
+    values: tuple[int, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Scan(Node):
     table: Table
@@ -84,6 +92,7 @@ class Scan(Node):
     whole: bool = False  # Every task reads all of it.
     first_split: bool = False  # With `whole`: a sample is enough.
     follows: Follows | None = None
+    cuts: KeyCuts | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:

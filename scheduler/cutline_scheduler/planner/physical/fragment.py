@@ -136,7 +136,7 @@ def is_shared(leaf: Node) -> bool:
 def read_whole(node: Node) -> Node:
     """The same operators, over all of each input."""
     if isinstance(node, Scan):
-        return replace(node, whole=True, follows=None)
+        return replace(node, whole=True, follows=None, cuts=None)
     if isinstance(node, Read):
         return replace(node, reading=ReadMode.WHOLE, splittable=False)
     return node.with_inputs([read_whole(child) for child in node.inputs])

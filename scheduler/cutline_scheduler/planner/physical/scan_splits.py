@@ -16,7 +16,10 @@ def scan_splits(scans: Sequence[Scan], sharing: Sharing) -> dict[Scan, tuple[Spl
         paired_work=sum(scan.work for scan in scans if scan.follows),
         least_tasks=max((scan.follows.least_tasks for scan in scans if scan.follows), default=1),
     )
-    splits = {first: first.table.splits(first.wanted, first.pruning, sharing)}
+    if first.cuts:
+        splits = {first: first.keyed(first.cuts.key).cut(first.cuts.values)}
+    else:
+        splits = {first: first.table.splits(first.wanted, first.pruning, sharing)}
     leaders = [first]
     for leader in leaders:
         for scan in scans:

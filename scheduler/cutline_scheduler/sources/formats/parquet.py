@@ -17,7 +17,7 @@ from cutline_common.storage.scope import Storage
 from cutline_scheduler.sources import pruning
 from cutline_scheduler.sources.formats.footers import ColumnChunk, Footer, read_footers
 from cutline_scheduler.sources.snapshot import UNKNOWN_WIDTH, Bounds, ColumnFilters, DataFile
-from cutline_scheduler.sources.splits import Sharing, Unit, join_parts, opening_work
+from cutline_scheduler.sources.splits import ONE_SPLIT, Sharing, Unit, join_parts, opening_work
 
 _SAMPLED_FILES = 16  # Estimates come from the first files, so that most of those that are pruned stay unopened.
 _SMALL_FILE = 1 << 20  # A task skips it by its statistics at less cost than the scheduler could.
@@ -121,7 +121,7 @@ class ParquetFormat:
             else:
                 units.append(Unit(FilePart(file, index), 0, file.size, file.size * work_per_byte + opening_work(file)))
 
-        if sharing.slots > 1 and sum(unit.work for unit in units) > _WORTH_PRUNING:
+        if sharing.split_bytes != ONE_SPLIT and sum(unit.work for unit in units) > _WORTH_PRUNING:
             units = self._surviving(units, footers, filters)
         splits = []
         for group in sharing.pack(units):
@@ -146,7 +146,7 @@ class ParquetFormat:
                 (index, row): chunk.bounds
                 for index, footer in footers.items()
                 for row, chunk in self.chunks(footer, column)
-                if chunk
+                if chunk and not chunk.loose
             }
             parts = (units[at].part for at in places)
             found = [part.span and stated.get((part.index, part.span[0])) for part in parts]

@@ -17,6 +17,7 @@ from cutline_scheduler.planner.distribute.rules.holistic import is_plain_mode, r
 from cutline_scheduler.planner.distribute.rules.metadata import from_metadata
 from cutline_scheduler.planner.distribute.rules.packed_groups import fits_one_task, packed, with_shared_quantiles
 from cutline_scheduler.planner.distribute.rules.quantile import rewrite_quantiles
+from cutline_scheduler.planner.distribute.rules.sorted_groups import with_whole_groups
 from cutline_scheduler.planner.distribute.sampling import reduces
 from cutline_scheduler.planner.logical.calls import ORDER_BLIND
 from cutline_scheduler.planner.logical.nodes import Aggregate, Node, Project, Sort
@@ -33,6 +34,8 @@ async def distribute_aggregate(node: Aggregate, distributor: Distributor) -> Fra
         return source.then(node)
     if small := [source] if source.whole and not node.groups else await distributor.small(source):
         return replace(small[0].then(node), rows=source.rows if node.groups else 1)
+    if whole_groups := with_whole_groups(node, source, distributor):
+        return with_shared_quantiles(node, whole_groups, distributor.names)
     spread = distributor.settings.partitions or distributor.settings.split_bytes
     if not spread and (known := from_metadata(node, source)):
         return Fragment(known, 1)

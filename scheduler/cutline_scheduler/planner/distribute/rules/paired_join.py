@@ -34,7 +34,7 @@ def paired_join(
         if key.operator != "=" or not probe or not build:  # Statistics do not place NULLs.
             continue
         (leader, leading_key), (scan, own_key) = (probe, build) if left_leads else (build, probe)
-        if scan.follows or not (leader.keyed(leading_key).has_bounds and scan.keyed(own_key).has_bounds):
+        if scan.follows or scan.cuts or not (leader.keyed(leading_key).has_bounds and scan.keyed(own_key).has_bounds):
             continue
         fitting = ceil(build[0].work * _MEMORY_PER_BYTE / max(1, distributor.capacity.slot_memory))
         follower = replace(scan, follows=Follows(leading_key, own_key, fitting))
