@@ -7,6 +7,7 @@ import numpy as np
 from numba import boolean, int32, int64, types, uint8, uint64
 
 from cutline_common.jit import compile_declared, kernel
+from cutline_common.keys.arrays import allocate
 
 _INSERTION_ROWS = 24
 _RADIX_BITS = 11
@@ -70,14 +71,6 @@ def string_chunks(data: np.ndarray, starts: np.ndarray, lengths: np.ndarray, dep
     return chunks.view(np.int64)
 
 
-@kernel([(_NARROW,), (_WIDE,)])
-def extremes(word: np.ndarray) -> tuple[int, int]:
-    least = greatest = word[0]
-    for row in range(len(word)):
-        least, greatest = min(least, word[row]), max(greatest, word[row])
-    return least, greatest
-
-
 @kernel([(_PACKED, word, int64, int64, uint64, uint64, boolean) for word in (_NARROW, _WIDE)])
 def pack(packed: np.ndarray, word: np.ndarray, flip: int, base: int, drop: int, shift: int, first: bool) -> None:
     """Adds each row's distance from `base`, less its `drop` lowest bits. The first word brings the row numbers."""
@@ -97,10 +90,9 @@ def ascends(packed: np.ndarray) -> bool:
     return row >= len(packed)
 
 
-@kernel([(_PACKED, uint64)])
-def unpack(packed: np.ndarray, mask: int) -> np.ndarray:
-    """Leaves only the row numbers, and returns the groups of rows that had equal prefixes."""
-    groups = np.empty((len(packed) // 2, 2), np.int64)
+@kernel([(_PACKED, uint64, _GROUPS)])
+def unpack(packed: np.ndarray, mask: int, groups: np.ndarray) -> int:
+    """Leaves only the row numbers, lists the groups of rows that had equal prefixes, and counts them."""
     found = start = 0
     previous = ~packed[0]
     for place in range(len(packed)):
@@ -115,28 +107,24 @@ def unpack(packed: np.ndarray, mask: int) -> np.ndarray:
     if len(packed) - start > 1:
         groups[found, 0], groups[found, 1] = start, len(packed)
         found += 1
-    return groups[:found]
+    return found
 
 
-@kernel([(_ROWS, _GROUPS)])
-def rows_of(order: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    count = 0
-    for group in range(len(groups)):
-        count += groups[group, 1] - groups[group, 0]
-    rows = np.empty(count, np.int64)
+@kernel([(_ROWS, _GROUPS, _ROWS)])
+def rows_of(order: np.ndarray, groups: np.ndarray, rows: np.ndarray) -> int:
     count = 0
     for group in range(len(groups)):
         for place in range(groups[group, 0], groups[group, 1]):
             rows[count] = order[place]
             count += 1
-    return rows
+    return count
 
 
 @kernel()
-def _insertion_sort(word: np.ndarray, rows: np.ndarray, start: int, stop: int) -> None:
-    for place in range(start + 1, stop):
+def _insertion_sort(word: np.ndarray, rows: np.ndarray) -> None:
+    for place in range(1, len(word)):
         value, row = word[place], rows[place]
-        while place > start and word[place - 1] > value:
+        while place > 0 and word[place - 1] > value:
             word[place], rows[place] = word[place - 1], rows[place - 1]
             place -= 1
         word[place], rows[place] = value, row
@@ -172,15 +160,41 @@ def _radix_sort(word: np.ndarray, rows: np.ndarray, spare: np.ndarray, ends: np.
         for place in range(start, stop):
             word[place], rows[place] = spare[place, 0], spare[place, 1]
     # No row is now further from its place than a bin is long.
-    _insertion_sort(word, rows, 0, len(word))
+    _insertion_sort(word, rows)
+
+
+def mend(order: np.ndarray, groups: np.ndarray, word: np.ndarray) -> np.ndarray:
+    """Sorts each group by the next word, given for its `rows_of`, and returns the groups that still tie."""
+    if _sort_short_groups(order, groups, word):  # Often there are no others, and a first query compiles less.
+        _sort_long_groups(order, groups, word, pairs(len(word)), allocate(1 << _RADIX_BITS, np.int64))
+    tied = pairs(len(word) // 2)
+    return tied[: _find_ties(groups, word, tied)]
+
+
+def pairs(count: int) -> np.ndarray:
+    """Kernels are given their arrays, since one that allocates takes twice as long to compile."""
+    return allocate(2 * count, np.int64).reshape(-1, 2)
 
 
 @kernel([(_ROWS, _GROUPS, _ROWS)])
-def mend(order: np.ndarray, groups: np.ndarray, word: np.ndarray) -> np.ndarray:
-    """Sorts each group by the next word, given for its `rows_of`, and returns the groups that still tie."""
-    tied = np.empty((len(word) // 2, 2), np.int64)
-    spare, ends = np.empty((len(word), 2), np.int64), np.empty(1 << _RADIX_BITS, np.int64)
-    found = done = 0
+def _sort_short_groups(order: np.ndarray, groups: np.ndarray, word: np.ndarray) -> bool:
+    """Returns whether any is left."""
+    done, left = 0, False
+    for group in range(len(groups)):
+        start, size = groups[group, 0], groups[group, 1] - groups[group, 0]
+        if size <= _INSERTION_ROWS:
+            _insertion_sort(word[done : done + size], order[start : start + size])
+        else:
+            left = True
+        done += size
+    return left
+
+
+@kernel([(_ROWS, _GROUPS, _ROWS, _GROUPS, _ROWS)])
+def _sort_long_groups(
+    order: np.ndarray, groups: np.ndarray, word: np.ndarray, spare: np.ndarray, ends: np.ndarray
+) -> None:
+    done = 0
     for group in range(len(groups)):
         start, size = groups[group, 0], groups[group, 1] - groups[group, 0]
         values, rows = word[done : done + size], order[start : start + size]
@@ -188,18 +202,24 @@ def mend(order: np.ndarray, groups: np.ndarray, word: np.ndarray) -> np.ndarray:
         ordered = 1
         while ordered < size and values[ordered - 1] <= values[ordered]:
             ordered += 1
-        if ordered < size <= _INSERTION_ROWS:
-            _insertion_sort(values, rows, 0, size)
-        elif ordered < size:
+        if ordered < size:
             _radix_sort(values, rows, spare, ends)
+
+
+@kernel([(_GROUPS, _ROWS, _GROUPS)])
+def _find_ties(groups: np.ndarray, word: np.ndarray, tied: np.ndarray) -> int:
+    found = done = 0
+    for group in range(len(groups)):
+        start, size = groups[group, 0], groups[group, 1] - groups[group, 0]
         first = 0
         for place in range(1, size + 1):
-            if place == size or values[place] != values[first]:
+            if place == size or word[done + place] != word[done + first]:
                 if place - first > 1:
                     tied[found, 0], tied[found, 1] = start + first, start + place
                     found += 1
                 first = place
-    return tied[:found]
+        done += size
+    return found
 
 
 def warm() -> None:

@@ -36,7 +36,7 @@ def _packed_order(columns: Columns, ordering: Ordering, count: int) -> np.ndarra
     for word in remaining:
         values = word.read(None)
         values = values if values.itemsize >= 4 else values.astype(np.int32)
-        least, greatest = kernels.extremes(values)
+        least, greatest = int(values.min()), int(values.max())
         bits = (greatest - least).bit_length()
         if not bits:
             continue
@@ -56,8 +56,9 @@ def _packed_order(columns: Columns, ordering: Ordering, count: int) -> np.ndarra
         order &= row_mask
         return order
 
-    groups = kernels.unpack(packed, row_mask)
+    groups, tied = kernels.pairs(count // 2), allocate(count, np.int64)
+    groups = groups[: kernels.unpack(packed, row_mask, groups)]
     while len(groups) and (following := next(remaining, None)):
-        values = following.read(kernels.rows_of(order, groups)).astype(np.int64, copy=False)
+        values = following.read(tied[: kernels.rows_of(order, groups, tied)]).astype(np.int64, copy=False)
         groups = kernels.mend(order, groups, ~values if following.descending else values)
     return order
