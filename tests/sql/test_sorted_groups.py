@@ -1,6 +1,9 @@
 """GROUP BY over files in about the order of a key gives DuckDB's answer in one stage, or else is shuffled."""
 
+import pyarrow as pa
 import pytest
+
+from tests import delta_logs
 
 ROWS = """
     SELECT range // 7 + (hash(range) % 50)::INTEGER - 900 AS k, range % 5 AS g, range AS v,
@@ -11,8 +14,8 @@ ROWS = """
 
 @pytest.fixture
 def table(twins):
-    def make(rows=ROWS):
-        twins.table("t", rows, files=2, group_rows=1000)
+    def make(rows=ROWS, files=2):
+        twins.table("t", rows, files=files, group_rows=1000)
         twins.set(split_bytes=250_000, partitions=0)
         return twins
 
@@ -26,7 +29,7 @@ def shuffles(report):
 @pytest.mark.parametrize(
     "sql",
     [
-        "SELECT k, g, count(*), list(v) FROM t GROUP BY ALL",
+        "SELECT k, g, count(*), list(v ORDER BY -v) FROM t GROUP BY ALL",
         "SELECT ts, sum(v) FROM t WHERE k BETWEEN 1000 AND 9000 AND g > 0 GROUP BY ALL HAVING count(*) > 3",
         "SELECT ts::DATE, count(DISTINCT g), median(v), quantile_cont(v::DOUBLE, 0.9) FROM t GROUP BY ALL",
         "SELECT date_trunc('week', day), arg_min(v, v % 1000 * 100_000 + v) FROM t GROUP BY ALL",
@@ -70,3 +73,23 @@ def test_whole_groups_go_with_paired_joins(table, sql):
     twins.set(broadcast_bytes=1000)
     twins.check(sql)
     assert "by each task's range of" in twins.explain(sql)
+
+
+@pytest.mark.parametrize("files", [1, 7])
+def test_a_group_keeps_the_order_of_its_rows(table, files):
+    report = table(files=files).check("SELECT k, list(v), first(v), last(v) FROM t GROUP BY k")
+    assert shuffles(report) == (files > 1)
+
+
+def test_an_empty_file_gives_no_cut(twins, tmp_path):
+    folder = tmp_path / "lake"
+    files = [
+        delta_logs.data(folder, f"{k}.parquet", pa.table({"k": pa.array([k] * rows, pa.int32())}), statistics=bounds)
+        for k, rows in enumerate([50, 50, 50, 0])
+        for bounds in [{"minValues": {"k": k}, "maxValues": {"k": k}}]
+    ]
+    delta_logs.log(folder, delta_logs.protocol(), delta_logs.metadata(delta_logs.field("k", "integer")), *files)
+    twins.db.sql(f"CREATE TEMP VIEW t AS FROM '{folder}'")
+    twins.duck.execute("CREATE VIEW t AS SELECT (range // 50)::INTEGER AS k FROM range(150)")
+    twins.set(split_bytes=1, partitions=0)
+    assert not shuffles(twins.check("SELECT k, count(*) FROM t GROUP BY k"))

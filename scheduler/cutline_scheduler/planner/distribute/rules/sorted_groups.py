@@ -15,10 +15,14 @@ from cutline_scheduler.planner.logical.names import Names
 from cutline_scheduler.planner.logical.nodes import Aggregate, Filter, KeyCuts, Project, Scan
 from cutline_scheduler.planner.physical.fragment import Fragment
 from cutline_scheduler.planner.physical.scan_splits import scan_splits
-from cutline_scheduler.sources.keyed_scans import TIME_TYPES
+from cutline_scheduler.sources.keyed_scans import TIME_TYPES, KeyedScan
 
 _MOST_GROWTH = 1.15  # Of the largest split.
 _ROUNDING = ("date_trunc", "datetrunc", "time_bucket")
+_SHOW_ORDER = {
+    *("list", "array_agg", "string_agg", "group_concat", "listagg", "first", "last", "arbitrary", "any_value"),
+    *("json_group_array", "json_group_object"),
+}
 _MICROS_A_DAY = 86_400_000_000
 
 
@@ -38,9 +42,16 @@ def with_whole_groups(node: Aggregate, source: Fragment, distributor: Distributo
         scan, key, casts = found
         if casts or scan.whole or scan.follows or scan.cuts:
             continue
-        if cuts := _even_cuts(source, scan, key, group.substitute({column: ref(key)}), distributor):
+        cuts = _even_cuts(source, scan, key, group.substitute({column: ref(key)}), distributor)
+        if cuts and not _loses_order(node, scan.keyed(key), cuts):
             return replace(source, node=with_scans(source.node, {scan: replace(scan, cuts=KeyCuts(key, cuts))}))
     return None
+
+
+def _loses_order(node: Aggregate, keyed: KeyedScan, cuts: tuple[int, ...]) -> bool:
+    """DuckDB feeds a task's files to an aggregate in any order, whereas a shuffle keeps that of the rows."""
+    shows = any(call.function in _SHOW_ORDER and not call.order for call in node.calls.values())
+    return shows and any(len(split.parts) > 1 for split in keyed.cut(cuts))
 
 
 def _ordering_column(group: Expr, names: Names) -> str | None:
@@ -63,7 +74,7 @@ def _even_cuts(source: Fragment, scan: Scan, key: str, group: Expr, distributor:
         return ()
     scans = [leaf for leaf in source.leaves if isinstance(leaf, Scan) and not leaf.whole]
     usual = scan_splits(scans, distributor.builder.sharing(source.node))[scan]
-    starts = [min(keyed.bounds(part)[0] for part in split.parts) for split in usual if split.parts]
+    starts = [min(keyed.bounds(part)[0] for part in split.parts) for split in usual if split.rows]
     cuts = sorted(starts)[1:]
     if cuts and not isinstance(group, ColumnRef):
         cuts = _between_groups(cuts, key, group, distributor.names)
