@@ -47,6 +47,8 @@ def run(bench: Bench) -> list[Section]:
                 (f"{label}, {name}: more than DuckDB's time", at_most(1000 * (each - duck_seconds), 12, " ms"))
                 for name, each in seconds.items()
             ]
+        nothing = bench.race({"nothing": lambda: db.sql(f"SELECT {next(serial)}").arrow()}, rounds=50)["nothing"]
+        rows.append(("The floor: a new text that selects a constant, in one task", f"{1000 * nothing:.2f} ms"))
     command = [str(Path(sys.executable).with_name("cutline")), "sql", "SELECT 1"]
     start = bench.race({"start": partial(subprocess.run, command, check=True, capture_output=True)})["start"]
     rows.append(('`cutline sql "SELECT 1"`, starting and stopping its own cluster', at_most(start, 2.5, " s")))

@@ -16,6 +16,11 @@ from cutline_common.sql.quoting import literal
 THREADS = 2
 SPARK_SECONDS = 20
 BY_SOCKET = "Without shared memory"
+FLOOR = "Floor"
+FLOOR_METHOD = (
+    "The *floor* is the time that tasks spend in DuckDB and in Arrow's Parquet reader, shared evenly by the two cores: "
+    "what would be left if planning, shuffles, Cutline's own kernels and delivery cost nothing."
+)
 
 Engine = Callable[[str], pa.Table]
 Tables = Mapping[str, Path]
@@ -33,12 +38,31 @@ def cutline_engine(tables: Tables, executors: int = THREADS) -> Iterator[Engine]
         yield lambda sql: db.sql(sql).arrow()
 
 
+class Reporting:
+    """An engine that can say afterwards how much of its last query's time was not Cutline's to save."""
+
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+
+    def __call__(self, sql: str) -> pa.Table:
+        self._last = self._db.sql(sql)
+        return self._last.arrow()
+
+    def floor(self) -> float:
+        seconds = [
+            task["phases"].get("sql", 0) + task["phases"].get("decode", 0)
+            for stage in self._last.report()["stages"]
+            for task in stage["tasks"]
+        ]
+        return max(sum(seconds) / THREADS, *seconds)
+
+
 @contextmanager
-def cutline_engines(tables: Tables) -> Iterator[tuple[Engine, Engine]]:
+def cutline_engines(tables: Tables) -> Iterator[tuple[Reporting, Engine]]:
     """One cluster, as it is by default and with its rows sent through sockets, as between hosts."""
     with cutline.local(executors=THREADS, slots=1) as db, connected(db, "SET shared_memory = false") as by_socket:
         add_views(db.sql, tables)
-        yield (lambda sql: db.sql(sql).arrow()), by_socket
+        yield Reporting(db), by_socket
 
 
 @contextmanager

@@ -1,10 +1,11 @@
 """TPC-H and TPC-DS beside DuckDB."""
 
+import statistics
 from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import Bench, Section, at_most
-from benchmarks.peers import BY_SOCKET, cutline_engines, duckdb_engine
+from benchmarks.peers import BY_SOCKET, FLOOR, cutline_engines, duckdb_engine
 from tests.oracle import assert_same
 
 TITLES = {"tpch": "TPC-H", "tpcds": "TPC-DS"}
@@ -45,7 +46,11 @@ def measure(bench: Bench) -> dict[str, Seconds]:
                 }
                 if not seconds:  # The first query also warms both engines up.
                     bench.race(contenders, 1, warm=True)
-                seconds[name], answers = bench.race_for_answers(contenders)
+                first, answers = bench.race_for_answers(contenders, 1)
+                turns = [first | {FLOOR: ours.floor()}]
+                turns += (bench.race(contenders, 1, warm=True) | {FLOOR: ours.floor()} for _ in range(1, bench.rounds))
+                seconds[name] = {engine: statistics.median(turn[engine] for turn in turns) for engine in turns[0]}
+                seconds[name] |= {f"first {engine}": each for engine, each in first.items()}
                 for engine in "ours", BY_SOCKET:
                     assert_same(answers[engine], answers["duck"], label=f"{suite} {name}")
     return suites
@@ -62,11 +67,14 @@ def times(suites: dict[str, Seconds]) -> Section:
         worst = sorted(seconds, key=lambda name: seconds[name]["duck"] - seconds[name]["ours"])[:3]
         gaps = ", ".join(f"{name} ({seconds[name]['ours']:.2f} against {seconds[name]['duck']:.2f})" for name in worst)
         ratio = at_most(our_total / duck_total, TARGETS[title.split()[0]])
-        by_socket = f"{total(seconds, BY_SOCKET) / duck_total:.2f}x"
-        rows.append((title, f"{our_total:.1f}", f"{duck_total:.1f}", ratio, by_socket, gaps))
+        first = f"{total(seconds, 'first ours') / total(seconds, 'first duck'):.2f}x"
+        others = (f"{total(seconds, engine) / duck_total:.2f}x" for engine in (BY_SOCKET, FLOOR))
+        rows.append((title, f"{our_total:.1f}", f"{duck_total:.1f}", ratio, first, *others, gaps))
     method = (
         "Total seconds, with two executors of one slot and default settings against DuckDB on two threads. Every "
         "answer is checked against DuckDB's. The queries are the Transaction Processing Performance Council's and the "
-        "data is from `tpcgen-cli`. These are not audited TPC results."
+        "data is from `tpcgen-cli`. These are not audited TPC results. "
+        "Only a first run has to plan its query. The floor is that of the everyday work."
     )
-    return Section("TPC-H and TPC-DS", method, ("Suite", "Cutline", "DuckDB", "Ratio", BY_SOCKET, "Widest gaps"), rows)
+    header = ("Suite", "Cutline", "DuckDB", "Ratio", "First runs", BY_SOCKET, FLOOR, "Widest gaps")
+    return Section("TPC-H and TPC-DS", method, header, rows)

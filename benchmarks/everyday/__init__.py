@@ -6,7 +6,7 @@ from operator import itemgetter
 import cutline
 from benchmarks.everyday import data, queries, timing
 from benchmarks.harness import Bench, Section, at_most
-from benchmarks.peers import BY_SOCKET, add_views, connected, duckdb_engine
+from benchmarks.peers import BY_SOCKET, FLOOR, FLOOR_METHOD, Reporting, add_views, connected, duckdb_engine
 
 SETS = {"tuned": "queries.sql", "untuned": "unseen.sql"}
 SMALL, LARGE = 100_000, 10_000_000
@@ -25,7 +25,7 @@ def measure(bench: Bench) -> Results:
             add_views(db.sql, tables)
             rounds = _SMALL_ROUNDS if rows == SMALL and not bench.quick else bench.rounds
             with duckdb_engine(tables) as duck:
-                contenders = {"DuckDB": duck, "Cutline": lambda sql: db.sql(sql).arrow(), BY_SOCKET: by_socket}
+                contenders = {"DuckDB": duck, "Cutline": Reporting(db), BY_SOCKET: by_socket}
                 results |= {(name, rows): timing.measure(each, contenders, rounds) for name, each in sets.items()}
     return results
 
@@ -42,19 +42,20 @@ def summary(results: Results) -> Section:
                 f"{size:,}",
                 at_most(timing.mean_ratio(seconds, "Cutline", "DuckDB"), 0.8),
                 f"{timing.mean_ratio(seconds, 'Cutline', 'DuckDB', itemgetter(0)):.2f}x",
-                f"{timing.mean_ratio(seconds, BY_SOCKET, 'DuckDB'):.2f}x",
+                *(f"{timing.mean_ratio(seconds, engine, 'DuckDB'):.2f}x" for engine in (BY_SOCKET, FLOOR)),
                 f"{sum(ours for ours, _ in medians.values()) / sum(duck for _, duck in medians.values()):.2f}x",
                 f"{sum(ours > 1.3 * duck + _SLACK for ours, duck in medians.values())} (target 0)",
-                f"{worst}: {ours:.3f} s against {duck:.3f}",
+                f"{worst}: {ours:.3f} s against {duck:.3f}, floor {statistics.median(seconds[worst][FLOOR]):.3f}",
             )
         )
     method = (
         "Cutline's time over DuckDB's, from Parquet to Arrow in the client, on clicks, orders and trades with strings, "
         "UUIDs, decimals and skewed keys. The queries are in `benchmarks/everyday/`. Cutline was tuned on the first "
         f"set, and the second was written afterwards. Times over {SMALL:,} rows are medians of {_SMALL_ROUNDS} runs, "
-        "and only a first run has to plan its query. Every answer is checked."
+        f"and only a first run has to plan its query. Every answer is checked. {FLOOR_METHOD}"
     )
-    header = ("Queries", "Rows", "Geometric mean", "First runs", BY_SOCKET, "Total", "Over 1.3x + 30 ms", "The worst")
+    means = ("Geometric mean", "First runs", BY_SOCKET, FLOOR)
+    header = ("Queries", "Rows", *means, "Total", "Over 1.3x + 30 ms", "The worst")
     return Section("Everyday work", method, header, rows)
 
 

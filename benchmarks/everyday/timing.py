@@ -10,7 +10,7 @@ import pyarrow as pa
 from benchmarks.answers import Fingerprint
 from benchmarks.everyday import data
 from benchmarks.everyday.queries import Query
-from benchmarks.peers import add_views
+from benchmarks.peers import FLOOR, Reporting, add_views
 from cutline.connection import Connection
 
 _WARM_UP_ROWS = 50_000
@@ -38,6 +38,8 @@ def measure(queries: Sequence[Query], contenders: Mapping[str, Contender], round
             started = time.perf_counter()
             rows = run(query.sql)
             seconds[query.name][name].append(time.perf_counter() - started)
+            if isinstance(run, Reporting):
+                seconds[query.name].setdefault(FLOOR, []).append(run.floor())
             found = Fingerprint.of(rows() if callable(rows) else rows, ordered=query.ordered)
             expected = expected or found
             found.assert_matches(expected, f"{query.name}, {name}")

@@ -29,6 +29,7 @@ class SqlType:
     members: tuple[tuple[str, "SqlType"], ...] = field(default=(), compare=False)  # Of a nested type, by name.
     length: int = field(default=0, compare=False)  # Of an ARRAY.
     scale: int = field(default=0, compare=False)  # Of a DECIMAL.
+    precision: int = field(default=0, compare=False)
 
     def __str__(self) -> str:
         return self.sql
@@ -38,7 +39,7 @@ class SqlType:
         """From a `DuckDBPyType`."""
         sql, kind = str(type_), type_.id.upper()
         if kind == "DECIMAL":
-            return SqlType(sql, kind, scale=dict(type_.children)["scale"])
+            return SqlType(sql, kind, **dict(type_.children))
         if kind not in _NESTED:
             return SqlType(sql, sql if kind in ("VARCHAR", "BLOB") else kind)  # JSON is a VARCHAR by another name.
         children = type_.children[kind == "UNION" :]  # A union's first child is its tag.

@@ -8,8 +8,8 @@ import pyarrow as pa
 from cutline_common.config.settings import MIB
 from cutline_common.plan.records import Column
 from cutline_executor.kernels.batches import concat
+from cutline_executor.operators.streams import VECTOR_ROWS
 
-VECTOR_ROWS = 2048  # DuckDB holds so many at once, however few it is asked for.
 MOST_ROWS = 60 * VECTOR_ROWS
 MOST_BYTES = 8 * MIB
 BATCHES_IN_MEMORY = 16

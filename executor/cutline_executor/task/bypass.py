@@ -8,9 +8,9 @@ from cutline_common.plan.window_chains import ComputeStep
 from cutline_executor.context import TaskContext
 from cutline_executor.kernels.batches import regroup
 from cutline_executor.operators.compute import compute
+from cutline_executor.operators.streams import stream
 from cutline_executor.shuffle.writer import LARGEST_PLAIN_RUN
 from cutline_executor.task.batching import batch_bytes
-from cutline_executor.task.fragment import stream
 
 
 def run_steps(

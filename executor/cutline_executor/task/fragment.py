@@ -20,16 +20,12 @@ from cutline_common.storage import files
 from cutline_executor.context import TaskContext
 from cutline_executor.failures import InputErrors
 from cutline_executor.operators.scan import scan_query
+from cutline_executor.operators.streams import stream
 from cutline_executor.task.batching import batch_bytes, next_batch, rows_at_a_time
 from cutline_executor.task.profile import is_profiled, read_profile, start_profile
 from cutline_executor.task.sizes import register_counted
 
 ShuffleReader = Callable[[Input], Generator[pa.RecordBatch, None, None]]
-
-
-def stream(connection: duckdb.DuckDBPyConnection, query: str, rows: int) -> pa.RecordBatchReader:
-    """What `sql(query).to_arrow_reader()` ends in. That binds twice, and `execute` holds every row in memory."""
-    return connection._submit(query, None, "stream", rows).arrow_reader()
 
 
 class FragmentRunner:

@@ -11,7 +11,7 @@ from cutline_common.sql.quoting import fold, identifier
 from cutline_scheduler.catalog import uploads
 from cutline_scheduler.catalog.names import TEMP_SCHEMA, FullName
 from cutline_scheduler.catalog.session_state import SessionState
-from cutline_scheduler.catalog.uploads import ONE_USE_BYTES, Received, Upload, with_enums
+from cutline_scheduler.catalog.uploads import ONE_USE_BYTES, Received, StoredUpload, with_enums
 
 
 def is_held(session: SessionState, received: Received) -> bool:
@@ -33,7 +33,7 @@ def register(session: SessionState, name: str, table: Received) -> None:
         session.view(full) or (session.has_temporary_table(full) and session.version(full))
     ):
         raise QueryError(f"Catalog Error: A temporary table or view with name {identifier(name)} already exists!")
-    if isinstance(table, Upload):
+    if isinstance(table, StoredUpload):
         _forget(session, full)
         table.definition = msgspec.structs.replace(table.definition, name=name)
         session.show_table(full, exists=True)

@@ -28,7 +28,7 @@ from cutline_scheduler.catalog.names import (
 )
 from cutline_scheduler.catalog.reach import Reach, callees_first, reach
 from cutline_scheduler.catalog.temporary import TEMPORARY
-from cutline_scheduler.catalog.uploads import Upload
+from cutline_scheduler.catalog.uploads import StoredUpload
 from cutline_scheduler.sources.delta import delta_table
 from cutline_scheduler.sources.lake.table import LakeTable, Version
 
@@ -53,7 +53,7 @@ class SessionState:
         self.undo: dict[Key, Entry | None] = {}  # The temporary entries that it has changed, as they were.
         self.catalog_functions: dict[str, str] = {}  # The macros that stand in for them during this statement.
         self.tables: dict[str, pa.Table] = {}  # Registered, by name.
-        self.uploads: dict[FullName, Upload] = {}  # Registered too, but in files. DuckDB knows each by a view.
+        self.uploads: dict[FullName, StoredUpload] = {}  # Registered too, but in files. DuckDB knows each by a view.
         self.closed = False
         self._last_reach: tuple[object, Reach] | None = None
         self.functions: dict[str, PythonFunction] = {}  # By folded name.

@@ -48,7 +48,7 @@ _STORED_AS_THEY_ARE = {"TIMESTAMP_NS", "TIME", "UTINYINT", "USMALLINT", "UINTEGE
 
 
 @dataclass(eq=False)
-class Upload:
+class StoredUpload:
     """The one `Version` of a table that has no log."""
 
     location: str
@@ -76,7 +76,7 @@ class Upload:
         released(self.location)
 
 
-Received: TypeAlias = pa.Table | Upload
+Received: TypeAlias = pa.Table | StoredUpload
 
 
 def receive(
@@ -108,7 +108,7 @@ def with_enums(cursor: duckdb.DuckDBPyConnection, view: str, schema: pa.Schema) 
     return f"SELECT * REPLACE ({', '.join(casts)}) FROM {identifier(view)}"
 
 
-def _store(schema: pa.Schema, batches: Iterator[pa.RecordBatch], folders: TemporaryFolders) -> Upload:
+def _store(schema: pa.Schema, batches: Iterator[pa.RecordBatch], folders: TemporaryFolders) -> StoredUpload:
     id = f"upload-{secrets.token_hex(8)}"
     folder = folders.of(id).path
     folders.claim(id)
@@ -118,7 +118,7 @@ def _store(schema: pa.Schema, batches: Iterator[pa.RecordBatch], folders: Tempor
     except BaseException:
         folders.remove(id)
         raise
-    return Upload(folder, folder, writer.definition, writer.layout, files, lambda: folders.remove(id))
+    return StoredUpload(folder, folder, writer.definition, writer.layout, files, lambda: folders.remove(id))
 
 
 class _Writer:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from cutline_common.config import limits
 from cutline_common.errors import ErrorKind, QueryError
-from cutline_scheduler.catalog.uploads import Received, Upload
+from cutline_scheduler.catalog.uploads import Received, StoredUpload
 from cutline_scheduler.statements import dispatch
 
 Keep = Callable[[pa.Schema, Iterable[pa.RecordBatch]], Received]
@@ -48,7 +48,7 @@ async def receive(pieces: AsyncIterator[bytes], keep: Keep) -> Received:
 
 
 def discard(received: Received) -> None:
-    if isinstance(received, Upload):
+    if isinstance(received, StoredUpload):
         received.discard()
 
 

@@ -11,7 +11,7 @@ from cutline_common.plan.asof import Asof, AsofSide
 from cutline_executor.kernels.asof import as_word, recode
 from cutline_executor.kernels.batches import concat
 from cutline_executor.kernels.gather import gather
-from cutline_executor.operators.asof.matching import Rows, match
+from cutline_executor.operators.asof.matching import KeyedRows, match
 from cutline_executor.operators.asof.pairs import pairs
 from cutline_executor.operators.asof.stretches import abreast
 
@@ -54,7 +54,7 @@ def test_stretches_of_any_size_find_the_last_of_the_nearest_rows(by_key, compare
         options = {"forward": forward, "inclusive": inclusive}
         for left, arrived in abreast(streams, [held, held], [order, order], every_right=False, **options):
             right = concat([held, arrived], held.schema)
-            matches = match(Rows(left, SIDE), Rows(right, SIDE), by_key=by_key, **options)
+            matches = match(KeyedRows(left, SIDE), KeyedRows(right, SIDE), by_key=by_key, **options)
             found += [right["n"][at].as_py() if at >= 0 else None for at in matches.rights.tolist()]
             held = gather(right, matches.open)
         assert found == expected

@@ -3,8 +3,8 @@ import pytest
 
 from cutline_common.config.settings import MIB
 from cutline_common.plan.records import Column
+from cutline_executor.operators.streams import stream
 from cutline_executor.task.batching import MOST_ROWS, VECTOR_ROWS, next_batch, rows_at_a_time
-from cutline_executor.task.fragment import stream
 
 SIZE = 8 * MIB
 

@@ -2,7 +2,7 @@
 
 import duckdb
 
-from cutline_executor.task.fragment import stream
+from cutline_executor.operators.streams import stream
 
 
 def test_a_query_is_streamed_in_the_default_arrow_types():

@@ -14,7 +14,7 @@ from cutline_common.plan.ordering import AFTER_TIES, Bound
 from cutline_executor.context import TaskContext
 from cutline_executor.kernels.batches import concat, conform, nulls
 from cutline_executor.kernels.gather import gather
-from cutline_executor.operators.asof.matching import Matches, Rows, match
+from cutline_executor.operators.asof.matching import KeyedRows, Matches, match
 from cutline_executor.operators.asof.pairs import pairs, side_by_side
 from cutline_executor.operators.asof.stretches import abreast, backwards, stretch_bytes, stretches
 from cutline_executor.operators.inputs import OperatorInputs
@@ -34,7 +34,7 @@ def _join(spec: Asof, inputs: OperatorInputs) -> Iterator[pa.RecordBatch]:
 
     def matches(left: pa.RecordBatch, right: pa.RecordBatch) -> Matches:
         with context.phase("join"):
-            sides = Rows(left, spec.left), Rows(right, spec.right)
+            sides = KeyedRows(left, spec.left), KeyedRows(right, spec.right)
             return match(*sides, by_key=not spec.summaries, forward=spec.forward, inclusive=spec.inclusive)
 
     def alone(right: pa.RecordBatch) -> pa.RecordBatch:
@@ -112,7 +112,8 @@ def _open_rows(
     for arrived in stretches(ascending, schema, forward, context):
         with context.phase("join"):
             right = concat([held, arrived], schema)
-            found = match(Rows(nobody, side), Rows(right, side), by_key=False, forward=forward, inclusive=True)
+            sides = KeyedRows(nobody, side), KeyedRows(right, side)
+            found = match(*sides, by_key=False, forward=forward, inclusive=True)
             held = gather(right, found.open)
         if held.nbytes > most_bytes:
             break

@@ -14,7 +14,7 @@ from cutline_common.plan.ordering import SortField
 from cutline_executor.kernels.asof import as_word, narrow, pack_short, recode, sweep
 
 
-class Rows(NamedTuple):
+class KeyedRows(NamedTuple):
     batch: pa.RecordBatch
     side: AsofSide
 
@@ -29,7 +29,7 @@ def direction(forward: bool) -> SortField:
     return SortField(descending=forward, nulls_first=forward)
 
 
-def match(left: Rows, right: Rows, *, by_key: bool, forward: bool, inclusive: bool) -> Matches:
+def match(left: KeyedRows, right: KeyedRows, *, by_key: bool, forward: bool, inclusive: bool) -> Matches:
     """`by_key` says that the rows are in the order of their keys and then their time, and not of their time alone."""
     lefts, rights = len(left.batch), len(right.batch)
     if not rights:

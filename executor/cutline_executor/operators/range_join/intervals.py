@@ -17,7 +17,7 @@ from cutline_executor.kernels.widths import value_bytes
 
 
 @dataclass(frozen=True)
-class Chunk:
+class IntervalBatch:
     batch: pa.RecordBatch
     side: IntervalSide
     offset: int  # How many rows the chunks before it have.
@@ -57,15 +57,15 @@ class Chunks:
         self, read: Callable[[], Iterator[pa.RecordBatch]], side: IntervalSide, in_order: bool, memory: int
     ) -> None:
         self._read, self._side, self._in_order, self._memory = read, side, in_order, memory
-        self._kept: list[Chunk] | None = None
+        self._kept: list[IntervalBatch] | None = None
 
-    def __iter__(self) -> Iterator[Chunk]:
+    def __iter__(self) -> Iterator[IntervalBatch]:
         if self._kept is not None:
             yield from self._kept
             return
         kept, size, offset = [], 0, 0
         for batch in self._read():
-            chunk = Chunk(batch, self._side, offset, self._in_order)
+            chunk = IntervalBatch(batch, self._side, offset, self._in_order)
             size, offset = size + batch.nbytes, offset + len(batch)
             kept.append(chunk)
             if size > self._memory:
@@ -89,7 +89,7 @@ def comparable(columns: Sequence[pa.Array]) -> list[np.ndarray]:
     return _ranks([[column] for column in columns])
 
 
-def groups(chunks: Sequence[Chunk]) -> list[np.ndarray]:
+def groups(chunks: Sequence[IntervalBatch]) -> list[np.ndarray]:
     """A number for each swept row, which ascends with its keys and means the same in every chunk."""
     if not chunks[0].side.keys:
         return [np.zeros(len(chunk.swept), np.int64) for chunk in chunks]

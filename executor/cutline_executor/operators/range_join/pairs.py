@@ -11,7 +11,7 @@ from cutline_common.plan.range_joins import RangeJoin
 from cutline_executor.context import TaskContext
 from cutline_executor.kernels import sweep
 from cutline_executor.kernels.gather import gather
-from cutline_executor.operators.range_join.intervals import Chunk, comparable, groups
+from cutline_executor.operators.range_join.intervals import IntervalBatch, comparable, groups
 
 _MOST_PAIRS = 1 << 17
 _MOST_BYTES = 16 * MIB
@@ -19,7 +19,9 @@ _MOST_BYTES = 16 * MIB
 Pairs = list[np.ndarray]  # Positions in the left batch, and in the right.
 
 
-def pairs(join: RangeJoin, chunks: Sequence[Chunk], context: TaskContext, of: int | None = None) -> Iterator[Pairs]:
+def pairs(
+    join: RangeJoin, chunks: Sequence[IntervalBatch], context: TaskContext, of: int | None = None
+) -> Iterator[Pairs]:
     """With `of`, it is enough to name each row of that side that has a match."""
     if not all(len(chunk.swept) for chunk in chunks):
         return
@@ -50,7 +52,7 @@ def pairs(join: RangeJoin, chunks: Sequence[Chunk], context: TaskContext, of: in
                 yield found
 
 
-def columns_of(chunks: Sequence[Chunk], found: Pairs, names: Sequence[str]) -> pa.RecordBatch:
+def columns_of(chunks: Sequence[IntervalBatch], found: Pairs, names: Sequence[str]) -> pa.RecordBatch:
     columns: dict[str, pa.Array] = {}
     for chunk, rows in zip(chunks, found, strict=True):
         own = [name for name in chunk.batch.schema.names if name in names]
@@ -58,7 +60,7 @@ def columns_of(chunks: Sequence[Chunk], found: Pairs, names: Sequence[str]) -> p
     return pa.RecordBatch.from_arrays([columns[name] for name in names], list(names))
 
 
-def _passing(join: RangeJoin, chunks: Sequence[Chunk], found: Pairs, context: TaskContext) -> Pairs:
+def _passing(join: RangeJoin, chunks: Sequence[IntervalBatch], found: Pairs, context: TaskContext) -> Pairs:
     connection = context.connection
     connection.register("pairs", pa.Table.from_batches([columns_of(chunks, found, join.predicate_columns)]))
     try:

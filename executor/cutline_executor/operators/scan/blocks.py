@@ -22,8 +22,8 @@ from cutline_common.sql.types import SqlType
 from cutline_executor.context import TaskContext
 from cutline_executor.kernels.batches import concat
 from cutline_executor.operators.scan.scan import scan_query
+from cutline_executor.operators.streams import VECTOR_ROWS, stream
 
-_VECTOR_ROWS = 2048
 _OFFSET_BYTES = 4
 _BELOW_ONE = 1 - 2**-40  # So that no rounding passes a bound.
 
@@ -35,7 +35,7 @@ def read_block(
     # The task's own connection may be in the middle of a query that is pulling these rows.
     with context.connection.cursor() as cursor, scan_query(source.scan, block, context, cursor) as scan:
         query = f"WITH {source.name} AS NOT MATERIALIZED ({scan}) SELECT {', '.join(items)} FROM ({source.select})"
-        with closing(cursor._submit(query, None, "stream", rows).arrow_reader()) as reader:
+        with closing(stream(cursor, query, rows)) as reader:
             yield from reader
 
 
@@ -126,7 +126,7 @@ class _Surveyor:
     def _read_keys(self, split: Split) -> tuple[list[pa.RecordBatch], int]:
         """The keys, and the bytes of all columns. A block that is too large to be read in place gives no keys."""
         exported = [*self._source.keys, *self._unsized]
-        rows = _VECTOR_ROWS * (64 if self._fixed_keys and not self._unsized else 1)
+        rows = VECTOR_ROWS * (64 if self._fixed_keys and not self._unsized else 1)
         batches, size = [], 0
         for batch in read_block(self._source, split, [*exported, *filter(None, [self._lengths])], rows, self._context):
             size += self._row_bytes * len(batch) + batch.select(range(len(exported))).nbytes

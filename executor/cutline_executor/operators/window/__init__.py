@@ -20,7 +20,7 @@ from cutline_executor.operators.inputs import OperatorInputs
 from cutline_executor.operators.window.carries import Carries
 from cutline_executor.operators.window.frames import Carry, Evaluator
 from cutline_executor.operators.window.functions import kernel
-from cutline_executor.operators.window.input import Block, WindowInput
+from cutline_executor.operators.window.input import RowBlock, WindowInput
 from cutline_executor.operators.window.offsets import measured
 from cutline_executor.operators.window.scratch import Scratch, blocks
 from cutline_executor.operators.window.summary import Summariser
@@ -108,8 +108,8 @@ def evaluate(
 
     def answer(rows: slice) -> pa.RecordBatch:
         with context.phase("window"):
-            block = Block(window_input, rows)
-            wide_block = Block(wide_input, slice(rows.start + shift, rows.stop + shift))
+            block = RowBlock(window_input, rows)
+            wide_block = RowBlock(wide_input, slice(rows.start + shift, rows.stop + shift))
             arrays = [compute(wide_block if wide else block) for compute, wide in evaluators.values()]
             return conform(pa.RecordBatch.from_arrays(arrays, answered.names), answered)
 

@@ -19,7 +19,7 @@ ROW_BYTES = 64  # A guess at a value's size, for choosing between one read and a
 
 
 @dataclass(frozen=True)
-class Reach:
+class FrameReach:
     """How many rows beyond a cut, and the bound where they end, if that is known."""
 
     rows: int = 0
@@ -35,14 +35,14 @@ class Boundary:
         self.partition = self._key[:partition_columns]
         # The far end of the partition. None is the end of all rows.
         self.limit = self._beyond(self.partition) if self.partition else None
-        self._reaches: dict[tuple[Edge, bool], Reach] = {}
+        self._reaches: dict[tuple[Edge, bool], FrameReach] = {}
 
     @cached_property
     def rows(self) -> int:
         """Of the partition, beyond the cut."""
         return self._count(self.limit)
 
-    def reach(self, frame: Frame) -> Reach:
+    def reach(self, frame: Frame) -> FrameReach:
         """How far the frame's bounded edges go beyond the cut. On an unbounded side, a carry stands for the rest."""
         edges = ((frame.start, False), (frame.end, True))
         for edge in edges:
@@ -72,7 +72,7 @@ class Boundary:
         bound = Bound(encode_rows([*self.partition, key])[0], BEFORE_TIES if before_ties else AFTER_TIES)
         return self.rows - self.reader.count(*((self.limit, bound) if self.before else (bound, self.limit)))
 
-    def halo(self, reach: Reach, columns: Sequence[str]) -> list[pa.RecordBatch]:
+    def halo(self, reach: FrameReach, columns: Sequence[str]) -> list[pa.RecordBatch]:
         return self._space.collect(self._read(reach, columns)) if reach.rows else []
 
     def farthest(self, rows: int, columns: Sequence[str]) -> pa.RecordBatch:
@@ -82,7 +82,7 @@ class Boundary:
     def nearest(self, rows: int, columns: Sequence[str], cut: Bound | None = None) -> pa.RecordBatch:
         return self.reader.borrow(cut or self.cut, rows, before=self.before, stop=self.limit, columns=columns)
 
-    def _read(self, reach: Reach, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    def _read(self, reach: FrameReach, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         if reach.bound is not None:
             yield from self.reader.stream(*self._between(reach.bound), columns)
         elif self._space.fits(reach.rows * len(columns) * ROW_BYTES):
@@ -96,17 +96,17 @@ class Boundary:
                 if not wanted:
                     return
 
-    def _edge_reach(self, edge: Edge, end: bool) -> Reach:
+    def _edge_reach(self, edge: Edge, end: bool) -> FrameReach:
         match edge:
             case Distance(following=following) if following != self.before and self._key[-1].null_count == 0:
                 # A NULL is at no distance from any value, so a cut at the NULLs is never widened.
                 bound = self._beyond([*self.partition, moved_key(self._key[-1], edge, self.reader.ordering[-1])])
-                return Reach(self._count(bound), bound)
+                return FrameReach(self._count(bound), bound)
             case Steps(groups=groups) if (steps := edge.beyond(self.before, end)) > 0 and self.rows:
-                return self._groups_reach(steps) if groups else Reach(min(steps, self.rows))
-        return Reach()
+                return self._groups_reach(steps) if groups else FrameReach(min(steps, self.rows))
+        return FrameReach()
 
-    def _groups_reach(self, groups: int) -> Reach:
+    def _groups_reach(self, groups: int) -> FrameReach:
         """Walk outwards, some keys at a time. Each step leaps the rest of the last group that it saw."""
         names = [key.name for key in self.reader.keys]
         bound, step = self.cut, groups
@@ -118,7 +118,7 @@ class Boundary:
             starts = np.flatnonzero(changes(keys.columns))
             starts = (starts[::-1] if self.before else starts)[:groups]
             bound, groups = self._beyond(keys.slice(int(starts[-1]), 1).columns), groups - len(starts)
-        return Reach(self._count(bound), bound)
+        return FrameReach(self._count(bound), bound)
 
     def _beyond(self, key: Sequence[pa.Array]) -> Bound:
         """The point on the far side of the rows that have this key."""

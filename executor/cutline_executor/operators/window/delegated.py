@@ -8,7 +8,7 @@ from cutline_common.plan.records import Column
 from cutline_common.plan.windows import PARTITION, PEERS, PIECE, ROW, STATE, Delegated, Merged
 from cutline_executor.kernels.frames import enclosing
 from cutline_executor.operators.window.frames import Carry, Evaluator, Frames
-from cutline_executor.operators.window.input import Block, WindowInput
+from cutline_executor.operators.window.input import RowBlock, WindowInput
 from cutline_executor.operators.window.relations import query
 from cutline_executor.operators.window.scratch import Scratch, blocks
 
@@ -67,7 +67,7 @@ def _merged(call: Merged, window_input: WindowInput, rows: slice, carry: Carry) 
     edges[:, :first_ask] = 0
     for block in blocks(rows.start, rows.stop):
         first, stop = (first_ask + (row - rows.start) * slices for row in (block.start, block.stop))
-        for index, frame_slice in enumerate(frames.slices(Block(window_input, block))):
+        for index, frame_slice in enumerate(frames.slices(RowBlock(window_input, block))):
             edges[:, first + index : stop : slices] = frame_slice
     columns = {
         Column(STATE, ""): pa.chunked_array([*states, pa.nulls(total - first_ask, own_states.type)]),

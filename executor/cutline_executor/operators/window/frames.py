@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from cutline_common.plan.windows import Exclude, Frame
-from cutline_executor.operators.window.input import Block, WindowInput
+from cutline_executor.operators.window.input import RowBlock, WindowInput
 
 FrameSlice = tuple[np.ndarray, np.ndarray]  # Each row's start and stop. No stop is before its start.
-Evaluator = Callable[[Block], pa.Array]  # Called with each block of a window input in turn.
+Evaluator = Callable[[RowBlock], pa.Array]  # Called with each block of a window input in turn.
 
 SLICE_COUNTS = {Exclude.NOTHING: 1, Exclude.ROW: 2, Exclude.GROUP: 2, Exclude.TIES: 3}
 
@@ -52,7 +52,7 @@ class Frames:
             start = place
         return self._window_input.scratch.concat([*self._carry.before, *pieces, rows[start:], *self._carry.after])
 
-    def holders(self, block: Block) -> list[slice]:
+    def holders(self, block: RowBlock) -> list[slice]:
         """The block's rows whose frames hold the carry before, the carry after, and each gap."""
         holders = [slice(*rows.indices(block.size)[:2]) for rows in (block.head, block.tail)]
         for gap in self._window_input.gaps:
@@ -60,7 +60,7 @@ class Frames:
             holders.append(slice(int((stop <= gap.place).sum()), int((start < gap.place).sum())))
         return holders
 
-    def _ends(self, block: Block) -> FrameSlice:
+    def _ends(self, block: RowBlock) -> FrameSlice:
         """In the window input. An edge at a gap leaves it out, so an unbounded one goes a step past the input."""
         start, stop = block.edge(self._frame.start, end=False), block.edge(self._frame.end, end=True)
         if self._frame.start is None:
@@ -71,7 +71,7 @@ class Frames:
             stop[block.tail] = self._window_input.rows + 1
         return start, stop
 
-    def slices(self, block: Block) -> list[FrameSlice]:
+    def slices(self, block: RowBlock) -> list[FrameSlice]:
         """The frames, in order. An exclusion leaves a slice on each side of its hole; TIES leaves the row too."""
         frame, own = self._frame, self._window_input.own
         shift = self._before - self.span.start

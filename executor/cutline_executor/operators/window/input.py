@@ -13,7 +13,7 @@ from cutline_common.plan.records import Column
 from cutline_common.plan.stages import Shuffle
 from cutline_common.plan.windows import Distance, Edge, Frame, Steps
 from cutline_executor.kernels.frames import Groups, enclosing
-from cutline_executor.operators.window.boundaries import Boundary, Reach
+from cutline_executor.operators.window.boundaries import Boundary, FrameReach
 from cutline_executor.operators.window.distances import OrderKey
 from cutline_executor.operators.window.scratch import Scratch
 from cutline_executor.operators.window.sections import Sections
@@ -84,7 +84,7 @@ class WindowInput:
     def _halo(self, boundary: Boundary | None, frames: Sequence[Frame]) -> list[pa.RecordBatch]:
         if boundary is None:
             return []
-        widest = max(map(boundary.reach, frames), key=lambda reach: reach.rows, default=Reach())
+        widest = max(map(boundary.reach, frames), key=lambda reach: reach.rows, default=FrameReach())
         return boundary.halo(widest, list(self.columns))
 
     def _edges(
@@ -158,7 +158,7 @@ class WindowInput:
         return OrderKey(self[column.name], column, self._source.ordering[-1], self.own, self.scratch)
 
 
-class Block:
+class RowBlock:
     """Some own rows. What is worked out about them serves every call. Positions count from the top of the input."""
 
     def __init__(self, window_input: WindowInput, rows: slice) -> None:

@@ -12,7 +12,7 @@ from cutline_common.plan.windows import MinMax
 from cutline_executor.kernels.frames import SlidingFold
 from cutline_executor.operators.window import numbers
 from cutline_executor.operators.window.frames import Carry, Evaluator, Frames
-from cutline_executor.operators.window.input import Block, WindowInput
+from cutline_executor.operators.window.input import RowBlock, WindowInput
 from cutline_executor.operators.window.numbers import INT64, Presence
 from cutline_executor.operators.window.scratch import Scratch
 
@@ -31,7 +31,7 @@ def evaluator(call: MinMax, window_input: WindowInput, carry: Carry) -> Evaluato
     codes, decode = encode(values, call.greatest, scratch)
     folds = [SlidingFold(codes, scratch.empty(len(codes), np.int64)) for _ in range(frames.slice_count)]
 
-    def evaluate(block: Block) -> pa.Array:
+    def evaluate(block: RowBlock) -> pa.Array:
         least, valid = np.full(block.size, INT64.max), np.zeros(block.size, np.bool_)
         for fold, frame_slice in zip(folds, frames.slices(block), strict=True):
             fold.add_to(least, *frame_slice)

@@ -7,7 +7,7 @@ from cutline_common.keys.arrays import build, stored, validity, wrap
 from cutline_common.plan.windows import Moments
 from cutline_executor.kernels.moments import FIELDS, SlidingMoments, add_all
 from cutline_executor.operators.window.frames import Carry, Evaluator, Frames
-from cutline_executor.operators.window.input import Block, WindowInput
+from cutline_executor.operators.window.input import RowBlock, WindowInput
 from cutline_executor.operators.window.scratch import BLOCK_ROWS, Scratch
 
 PASSES = 8  # The front of a frame holds this share of the rows. A wider frame is folded again, so many times at most.
@@ -33,7 +33,7 @@ def evaluator(call: Moments, window_input: WindowInput, carry: Carry) -> Evaluat
     front = max(min(len(x), BLOCK_ROWS), len(x) // PASSES)
     sliders = [SlidingMoments(*rows, scratch.empty(front * FIELDS, np.float64)) for _ in range(frames.slice_count)]
 
-    def evaluate(block: Block) -> pa.Array:
+    def evaluate(block: RowBlock) -> pa.Array:
         states = np.zeros((block.size, FIELDS))
         for slider, frame_slice in zip(sliders, frames.slices(block), strict=True):
             slider.add_to(states, *frame_slice)

@@ -7,7 +7,7 @@ from cutline_common.keys.arrays import build, may_have_nulls, validity
 from cutline_common.plan.windows import NthValue
 from cutline_executor.operators.window.boundaries import Boundary
 from cutline_executor.operators.window.frames import Carry, Evaluator, Frames
-from cutline_executor.operators.window.input import Block, WindowInput
+from cutline_executor.operators.window.input import RowBlock, WindowInput
 from cutline_executor.operators.window.numbers import Presence
 from cutline_executor.operators.window.scratch import retype
 
@@ -28,7 +28,7 @@ def evaluator(call: NthValue, window_input: WindowInput, carry: Carry) -> Evalua
     candidates = scratch.places(validity(values)) if skips else None
     nth = min(call.nth, len(values) + 1)
 
-    def evaluate(block: Block) -> pa.Array:
+    def evaluate(block: RowBlock) -> pa.Array:
         slices = [(presence.before(start), presence.before(stop)) for start, stop in frames.slices(block)]
         places, found = _nth(slices[::-1] if call.from_end else slices, nth, call.from_end)
         if candidates is not None:

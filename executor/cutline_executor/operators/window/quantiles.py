@@ -7,7 +7,7 @@ from cutline_common.keys.arrays import build, stored, validity
 from cutline_common.plan.windows import ROUNDING, Quantile
 from cutline_executor.kernels.order_statistics import SlidingRank, multiply_add
 from cutline_executor.operators.window.frames import Evaluator, Frames
-from cutline_executor.operators.window.input import Block, WindowInput
+from cutline_executor.operators.window.input import RowBlock, WindowInput
 from cutline_executor.operators.window.min_max import encode
 from cutline_executor.operators.window.numbers import Presence
 
@@ -20,7 +20,7 @@ def evaluator(call: Quantile, window_input: WindowInput, type_: pa.DataType) -> 
     present = scratch.fill(len(values), np.bool_, lambda rows: validity(values[rows]))
     slider = SlidingRank(codes, present, frames.slice_count, scratch.empty(3 * len(codes), np.int64))
 
-    def evaluate(block: Block) -> pa.Array:
+    def evaluate(block: RowBlock) -> pa.Array:
         slices = frames.slices(block)
         counts = np.sum([presence.between(*frame_slice) for frame_slice in slices], axis=0)
         valid = counts > 0

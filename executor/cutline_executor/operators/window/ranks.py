@@ -7,7 +7,7 @@ from cutline_common.keys import changes
 from cutline_common.keys.arrays import pack, unpack, wrap
 from cutline_common.plan.windows import Rank
 from cutline_executor.operators.window.frames import Carry, Evaluator
-from cutline_executor.operators.window.input import Block
+from cutline_executor.operators.window.input import RowBlock
 
 
 def summarise(keys: list[pa.Array]) -> pa.Array:
@@ -22,7 +22,7 @@ def fold(one: pa.Array, other: pa.Array) -> pa.Array:
 def evaluator(call: Rank, carry: Carry) -> Evaluator:
     groups_before = sum(sum(unpack(state)) for state in carry.before)
 
-    def evaluate(block: Block) -> pa.Array:
+    def evaluate(block: RowBlock) -> pa.Array:
         if call.function == "dense_rank":
             return wrap(_dense_ranks(block, groups_before))
         first = _first(block)
@@ -42,7 +42,7 @@ def evaluator(call: Rank, carry: Carry) -> Evaluator:
     return evaluate
 
 
-def _first(block: Block) -> np.ndarray:
+def _first(block: RowBlock) -> np.ndarray:
     """Where each row's partition begins, even if that is above the window input."""
     first, window_input = block.partitions.first.copy(), block.window_input
     if window_input.lower:
@@ -50,14 +50,14 @@ def _first(block: Block) -> np.ndarray:
     return first
 
 
-def _stop(block: Block) -> np.ndarray:
+def _stop(block: RowBlock) -> np.ndarray:
     stop, window_input = block.partitions.stop.copy(), block.window_input
     if window_input.upper:
         stop[block.tail] = window_input.own.stop + window_input.upper.rows
     return stop
 
 
-def _dense_ranks(block: Block, groups_before: int) -> np.ndarray:
+def _dense_ranks(block: RowBlock, groups_before: int) -> np.ndarray:
     window_input, number = block.window_input, block.partitions.number
     first_rows = np.maximum(window_input.partitions[number[0] : number[-1] + 1], window_input.own.start)
     ranks = block.peers.number - np.searchsorted(window_input.peers, first_rows).take(number - number[0]) + 1

@@ -13,7 +13,7 @@ from cutline_common.plan.windows import SumCount
 from cutline_executor.kernels.frames import SlidingFold, SlidingSum
 from cutline_executor.operators.window import numbers
 from cutline_executor.operators.window.frames import Carry, Evaluator, Frames, FrameSlice
-from cutline_executor.operators.window.input import Block, WindowInput
+from cutline_executor.operators.window.input import RowBlock, WindowInput
 from cutline_executor.operators.window.numbers import Presence
 from cutline_executor.operators.window.scratch import Scratch
 
@@ -56,7 +56,7 @@ def evaluator(call: SumCount, window_input: WindowInput, carry: Carry, result: C
         sums = kind(values, frames.slice_count, window_input.scratch, result)
     carried_sums = _carried(carry, "total") if sums else []
 
-    def evaluate(block: Block) -> pa.Array:
+    def evaluate(block: RowBlock) -> pa.Array:
         slices = frames.slices(block)
         counts = presence.between(*slices[0])
         for frame_slice in slices[1:]:

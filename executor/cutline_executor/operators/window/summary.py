@@ -33,7 +33,7 @@ from cutline_common.plan.windows import (
     summarised,
 )
 from cutline_executor.operators.window import nth_value
-from cutline_executor.operators.window.boundaries import ROW_BYTES, Boundary, Reach
+from cutline_executor.operators.window.boundaries import ROW_BYTES, Boundary, FrameReach
 from cutline_executor.operators.window.functions import kernel
 from cutline_executor.operators.window.scratch import Scratch
 from cutline_executor.operators.window.sections import RangeSections
@@ -113,9 +113,9 @@ class Summariser:
 
     def _state(self, call: WindowFunction, span: Span, near: Boundary, far: Boundary | None) -> pa.Array | None:
         names = self._reads(call)
-        left_out = added = Reach()
+        left_out = added = FrameReach()
         if not isinstance(call, Rank):
-            left_out, added = near.reach(call.frame), far.reach(call.frame) if far else Reach()
+            left_out, added = near.reach(call.frame), far.reach(call.frame) if far else FrameReach()
         if isinstance(call, NthValue) and (state := self._from_one_end(call, span)) is not None:
             return state
         halo, rows = far.halo(added, names) if far else [], self._rows(span)

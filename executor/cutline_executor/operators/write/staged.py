@@ -19,11 +19,11 @@ from cutline_common.storage.scope import Storage
 from cutline_executor.context import TaskContext
 from cutline_executor.failures import InputErrors
 from cutline_executor.kernels.batches import conform
+from cutline_executor.operators.streams import VECTOR_ROWS
 from cutline_executor.operators.write.dividing import Divider
 from cutline_executor.operators.write.sort_metadata import declare_sorted
 
 GROUP_ROWS = 122_880  # DuckDB's own choice.
-VECTOR_ROWS = 2048  # DuckDB makes no smaller row group.
 # A file's size is seen only as row groups reach the disk, so a file needs several to end near its target.
 GROUPS_IN_A_FILE = 4
 GROUPS_IN_MEMORY = 4  # One is held as rows, as a dictionary and as pages.

@@ -21,7 +21,7 @@ class FunctionRaised(Exception):
     """Passes through DuckDB, which keeps only an error's text, in place of what a function raised."""
 
 
-class Functions:
+class LoadedFunctions:
     """One connection's. Each is unpickled once, so what it caches lasts from task to task."""
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:

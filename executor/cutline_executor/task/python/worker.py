@@ -23,7 +23,7 @@ from cutline_executor.context import TaskContext
 from cutline_executor.failures import query_error
 from cutline_executor.task.database import TaskDatabase
 from cutline_executor.task.fragment import FragmentRunner
-from cutline_executor.task.python.calls import Functions
+from cutline_executor.task.python.calls import LoadedFunctions
 from cutline_executor.task.python.messages import CallWindow, Failed, Finished, Need, Pipe, Rows, RunFragment, Start
 
 _PR_SET_PDEATHSIG = 1
@@ -35,7 +35,7 @@ class Worker:
         self._storage = start.storage
         self._temp_dir = Path(start.temp_dir)
         self._database = TaskDatabase(start.storage, start.memory, self._temp_dir, start.config)
-        self._functions = Functions(self._database.connection)
+        self._functions = LoadedFunctions(self._database.connection)
         sys.path += [folder for folder in start.python_path if folder not in sys.path]
 
     def serve(self) -> pa.Table | None:

@@ -34,7 +34,7 @@ HOLISTIC = {"median", "quantile", "quantile_cont", "quantile_disc", "mad", "list
 
 
 @dataclass(frozen=True)
-class Merge:
+class PartialMerge:
     partial_name: str
     partial: Call
     combined_name: str
@@ -54,7 +54,7 @@ def rounds(call: Call, names: Names) -> bool:
     return call.function == "product" or call.function in _STATES - _PICKS
 
 
-def merge_of(call: Call, names: Names) -> Merge | None:
+def merge_of(call: Call, names: Names) -> PartialMerge | None:
     if call.distinct or call.order or (call.function, len(call.arguments)) in _TOPS:
         return None
     function, arguments = call.function, call.arguments
@@ -74,7 +74,7 @@ def merge_of(call: Call, names: Names) -> Merge | None:
     return _by_state(call, names) if function in _STATES | HOLISTIC else None
 
 
-def merge_of_top(call: Call, names: Names) -> Merge | None:
+def merge_of_top(call: Call, names: Names) -> PartialMerge | None:
     """For `max(x, n)`, `arg_max(a, x, n)` and the like. Each task keeps its n best, with their keys. It merges once."""
     greatest = _TOPS.get((call.function, len(call.arguments)))
     if greatest is None or call.distinct or call.order:
@@ -102,16 +102,16 @@ def _plain(
     more: tuple[Expr, ...] = (),
     *,
     skip_nulls: bool = False,
-) -> Merge:
+) -> PartialMerge:
     name = names.define(partial.expr)
     combine = Call(function, (ref(name), *more), filter=not_null(ref(name)) if skip_nulls else None)
     combined = names.define(combine.expr)
     names.mark_steps(name, combined, call.expr)
     type_ = names.type(name) if partial is call else names.type_of(call.expr)
-    return Merge(name, partial, combined, combine, Cast(template(finish, ref(combined)), type_))
+    return PartialMerge(name, partial, combined, combine, Cast(template(finish, ref(combined)), type_))
 
 
-def _by_state(call: Call, names: Names) -> Merge | None:
+def _by_state(call: Call, names: Names) -> PartialMerge | None:
     types = [names.type_of(argument) for argument in call.arguments]
     if not all(type_.survives_arrow or type_.kind == "HUGEINT" for type_ in types):
         return None
@@ -129,6 +129,6 @@ def _by_state(call: Call, names: Names) -> Merge | None:
         return None
     combined = names.define(combine.expr)
     names.mark_steps(name, combined, call.expr)
-    return Merge(
+    return PartialMerge(
         name, partial, combined, combine, Cast(template("finalize({})", ref(combined)), names.type_of(call.expr))
     )

@@ -17,7 +17,7 @@ from cutline_scheduler.sources.lake.definition import Definition, TableColumn, U
 from cutline_scheduler.sources.lake.table import Version
 from cutline_scheduler.statements.dml.columns import check_names, listed, packed, value_of
 from cutline_scheduler.statements.dml.constraints import violation
-from cutline_scheduler.statements.dml.source import NUMBER, SOURCE, Source, describe_source
+from cutline_scheduler.statements.dml.source import NUMBER, SOURCE, ChangeSource, describe_source
 from cutline_scheduler.statements.dml.stability import is_repeatable
 from cutline_scheduler.statements.dml.syntax import Head, check_rowwise
 
@@ -48,7 +48,7 @@ class When:
 @dataclass(frozen=True)
 class Merge:
     clauses: tuple[When, ...]
-    source: Source | str | None  # As in a FROM clause.
+    source: ChangeSource | str | None  # As in a FROM clause.
     join: str  # ON, USING or WHERE, with what follows it.
     counts_matches: bool = True  # Otherwise a row that is matched twice counts once.
     unmatched_keys: tuple[UniqueKey, ...] = ()  # An inserted row cannot share one of these with an old row.
@@ -89,9 +89,9 @@ def changes_query(head: Head, base: Version, merge: Merge) -> str:
     source, shared = merge.source, list[str]()
     if Match.SOURCE_ONLY in matches and isinstance(source, str):
         source = describe_source(head, definition, source)
-    if isinstance(source, Source):
+    if isinstance(source, ChangeSource):
         shared.append(f"{SOURCE} AS MATERIALIZED ({source.query})")
-    left = source.item if isinstance(source, Source) else source
+    left = source.item if isinstance(source, ChangeSource) else source
     glue = "JOIN" if merge.join.startswith(("ON", "USING")) else ","
     joined = f"{f'{left} {glue} ' if left else ''}{target} {merge.join}"
 
@@ -111,7 +111,7 @@ def changes_query(head: Head, base: Version, merge: Merge) -> str:
         shared.append(f"cutline_matched AS MATERIALIZED ({branches[Match.BOTH]})")
         branches = {Match.BOTH: "FROM cutline_matched"} if Match.BOTH in matches else {}
     if Match.SOURCE_ONLY in matches:
-        assert isinstance(source, Source)
+        assert isinstance(source, ChangeSource)
         tables = f"{source.item} ANTI JOIN cutline_matched USING ({NUMBER})"
         branches[Match.SOURCE_ONLY] = changes(Match.SOURCE_ONLY, "NULL AS cutline_hash, NULL AS cutline_row", tables)
     if Match.TARGET_ONLY in matches:
@@ -132,7 +132,7 @@ def target_item(head: Head, base: Version, merge: Merge, only: Collection[str] |
     if "select" not in words and ("columns", "(") in pairwise(words):  # It would take in the places.
         raise QueryError("Binder Error: STAR expression is not supported here")
     bare = any(word == fold(head.alias) and "." not in words[at - 1 : at + 2] for at, word in enumerate(words))
-    others = [title for title, _ in merge.source.columns] if isinstance(merge.source, Source) else []
+    others = [title for title, _ in merge.source.columns] if isinstance(merge.source, ChangeSource) else []
     if bare and fold(head.alias) not in map(fold, [*names, *others]):
         rows = f"(SELECT *, {packed(names)} AS {alias} FROM {rows})"
     return f"{rows} AS {alias}"

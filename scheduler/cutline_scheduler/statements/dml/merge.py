@@ -9,7 +9,7 @@ from cutline_scheduler.statements.dml import columns
 from cutline_scheduler.statements.dml.changes import Action, Match, Merge, When
 from cutline_scheduler.statements.dml.insert import read_columns
 from cutline_scheduler.statements.dml.rewrite import base_of, rewrite
-from cutline_scheduler.statements.dml.source import Source, describe_source
+from cutline_scheduler.statements.dml.source import ChangeSource, describe_source
 from cutline_scheduler.statements.dml.syntax import Head, read_assignments, read_head, without_schema
 from cutline_scheduler.statements.statement import Answer, Statement
 from cutline_scheduler.statements.table_write import TableWrite
@@ -46,7 +46,7 @@ def read_merge(head: Head, definition: Definition) -> Merge:
     return Merge(tuple(clauses), source, join, unmatched_keys=_unmatched_keys(head, definition, source, join, clauses))
 
 
-def _read_when(reader: Clauses, definition: Definition, source: Source) -> When:
+def _read_when(reader: Clauses, definition: Definition, source: ChangeSource) -> When:
     match = _MATCHES[reader.expect(*_MATCHES)]
     condition = reader.until("THEN") if reader.take("AND") else None
     reader.expect("THEN")
@@ -73,7 +73,7 @@ def _read_when(reader: Clauses, definition: Definition, source: Source) -> When:
 
 
 def _unmatched_keys(
-    head: Head, definition: Definition, source: Source, join: str, clauses: list[When]
+    head: Head, definition: Definition, source: ChangeSource, join: str, clauses: list[When]
 ) -> tuple[UniqueKey, ...]:
     """The keys that an inserted row cannot share with an old one, since it would then have matched it."""
     inserts = [when for when in clauses if when.action is Action.INSERT]
@@ -91,7 +91,7 @@ def _unmatched_keys(
     return tuple(key for key in definition.keys if joined.issubset(columns.listed(definition, key.columns)))
 
 
-def _equalities(head: Head, definition: Definition, source: Source, join: str) -> list[tuple[TableColumn, int]]:
+def _equalities(head: Head, definition: Definition, source: ChangeSource, join: str) -> list[tuple[TableColumn, int]]:
     """The target's and the source's columns that the join equates, if it does nothing else."""
     ours = {_words(f"{identifier(head.alias)}.{identifier(c.name)}"): c for c in definition.columns}
     theirs = {_words(value): at for at, value in enumerate(source.values)}

@@ -18,7 +18,7 @@ NUMBER = "cutline_number"
 
 
 @dataclass(frozen=True)
-class Source:
+class ChangeSource:
     query: str  # To be named SOURCE.
     item: str  # For a FROM clause.
     tables: tuple[tuple[str, ...], ...]  # The name of each, in parts.
@@ -26,7 +26,7 @@ class Source:
     values: tuple[str, ...]  # For each column, an expression that is not ambiguous.
 
 
-def describe_source(head: Head, definition: Definition, text: str) -> Source:
+def describe_source(head: Head, definition: Definition, text: str) -> ChangeSource:
     """Each of its tables also becomes a struct, so that its bare name binds, and `table.column` for a join."""
     columns = tuple(columns_of(head.statement, head.query(f"SELECT * FROM {text}")))
     check_names(title for title, _ in columns)
@@ -42,7 +42,7 @@ def describe_source(head: Head, definition: Definition, text: str) -> Source:
     query = f"SELECT {', '.join(['*', *rows])}, row_number() OVER () FROM {text}"
     relation = identifier(alias or SOURCE)
     item = f"{SOURCE} AS {relation}({', '.join([*map(identifier, names), *structs, NUMBER])})"
-    return Source(query, item, tables, columns, tuple(f"{relation}.{identifier(name)}" for name in names))
+    return ChangeSource(query, item, tables, columns, tuple(f"{relation}.{identifier(name)}" for name in names))
 
 
 def _names(table: dict[str, Any]) -> Iterator[tuple[str, ...]]:

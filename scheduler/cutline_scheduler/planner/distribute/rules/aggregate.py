@@ -10,7 +10,7 @@ from cutline_common.plan.stages import ReadMode
 from cutline_common.sql.expressions import Cast, ref, refs
 from cutline_common.sql.types import BIGINT
 from cutline_scheduler.planner.distribute.distributor import Distributor
-from cutline_scheduler.planner.distribute.partials import HOLISTIC, Merge, merge_of, merge_of_top, rounds
+from cutline_scheduler.planner.distribute.partials import HOLISTIC, PartialMerge, merge_of, merge_of_top, rounds
 from cutline_scheduler.planner.distribute.rules.distinct_aggregate import rewrite_distinct
 from cutline_scheduler.planner.distribute.rules.grouping_sets import rewrite_grouping_sets
 from cutline_scheduler.planner.distribute.rules.holistic import is_plain_mode, rewrite_holistic, spreads
@@ -100,7 +100,7 @@ def _over_sorted_rows(node: Aggregate, source: Fragment) -> Node | None:
 
 
 async def _in_two_steps(
-    node: Aggregate, source: Fragment, merges: dict[str, Merge], distributor: Distributor
+    node: Aggregate, source: Fragment, merges: dict[str, PartialMerge], distributor: Distributor
 ) -> Fragment:
     groupings = node.groupings
     if node.sets is not None and node.groups:  # This tells a set's NULL from the data's.
@@ -121,7 +121,7 @@ async def _in_two_steps(
     )
 
 
-def _rolled_up(finest: Fragment, by_sets: Node, merges: dict[str, Merge], distributor: Distributor) -> Fragment:
+def _rolled_up(finest: Fragment, by_sets: Node, merges: dict[str, PartialMerge], distributor: Distributor) -> Fragment:
     """The partials of each grouping set, made from those of the finest groups instead of from the rows."""
     assert isinstance(by_sets, Aggregate)
     calls, outputs = {}, refs(by_sets.columns)

@@ -12,14 +12,14 @@ from dataclasses import replace
 from cutline_common.sql.expressions import ref, refs
 from cutline_common.sql.types import BOOLEAN
 from cutline_scheduler.planner.distribute.distributor import Distributor
-from cutline_scheduler.planner.distribute.partials import Merge
+from cutline_scheduler.planner.distribute.partials import PartialMerge
 from cutline_scheduler.planner.logical.calls import ORDER_BLIND, Call
 from cutline_scheduler.planner.logical.nodes import Aggregate, Join, JoinKind, Node, Project, keep
 from cutline_scheduler.planner.physical.fragment import Fragment, Ready
 
 
 async def rewrite_distinct(
-    node: Aggregate, source: Fragment, merges: dict[str, Merge], distributor: Distributor
+    node: Aggregate, source: Fragment, merges: dict[str, PartialMerge], distributor: Distributor
 ) -> Node | None:
     families: defaultdict[tuple[str, ...], dict[str, Call]] = defaultdict(dict)
     others = {}
@@ -50,7 +50,7 @@ def _two_levels(
     groups: tuple[str, ...],
     on: tuple[str, ...],
     calls: dict[str, Call],
-    riders: dict[str, Merge],
+    riders: dict[str, PartialMerge],
     distributor: Distributor,
 ) -> Node:
     inner = {merge.partial_name: merge.partial for merge in riders.values()}

@@ -54,13 +54,9 @@ def _common_type(columns: tuple[str, ...], names: Names) -> SqlType | None:
         return SqlType.parse("TIMESTAMP")
     if kinds == {"DECIMAL"}:
         scale = max(type_.scale for type_ in types)
-        digits = scale + max(_precision(type_) - type_.scale for type_ in types)
+        digits = scale + max(type_.precision - type_.scale for type_ in types)
         return SqlType.parse(f"DECIMAL({digits},{scale})") if digits <= _MOST_DIGITS else None
     return DOUBLE if all(type_.is_float for type_ in types) else None
-
-
-def _precision(decimal: SqlType) -> int:
-    return int(decimal.sql.removeprefix("DECIMAL(").partition(",")[0])
 
 
 def with_bands(node: Join, names: Names) -> Join:

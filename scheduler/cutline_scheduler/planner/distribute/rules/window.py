@@ -22,7 +22,7 @@ from cutline_scheduler.planner.distribute.rules.window_joins import (
     joined_back,
 )
 from cutline_scheduler.planner.distribute.rules.window_ranges import over_ranges
-from cutline_scheduler.planner.distribute.rules.window_steps import Steps
+from cutline_scheduler.planner.distribute.rules.window_steps import StepBuilder
 from cutline_scheduler.planner.distribute.sampling import has_light_groups, reduces
 from cutline_scheduler.planner.distribute.waiting import together
 from cutline_scheduler.planner.logical.calls import SortKey, WindowCall
@@ -81,7 +81,7 @@ async def _over_buckets(
         return rows
     if not await has_light_groups(partition, source, distributor):
         return rows
-    steps = Steps([Window(rows.node, calls)], partition, distributor)
+    steps = StepBuilder([Window(rows.node, calls)], partition, distributor)
     exchange = await steps.exchange(rows)
     if (await distributor.measure(exchange)).hot:  # The sample misled.
         return exchange.read(ReadMode.PART, rows.node.columns)

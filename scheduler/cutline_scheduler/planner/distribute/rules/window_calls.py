@@ -178,7 +178,7 @@ class Translator:
             return None
         type_, continuous = self._names.type_of(value), call.function in ("median", "quantile_cont")
         if continuous and type_.kind == "DECIMAL":
-            matched = int(type_.sql.removeprefix("DECIMAL(").split(",")[0]) <= 18
+            matched = type_.precision <= 18
         elif continuous:
             matched = type_.is_float or (type_.is_integer and "HUGE" not in type_.kind)
         else:

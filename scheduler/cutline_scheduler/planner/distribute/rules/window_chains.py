@@ -16,7 +16,7 @@ from cutline_common.sql.types import BOOLEAN
 from cutline_scheduler.planner.distribute.distributor import Distributor
 from cutline_scheduler.planner.distribute.rules.window import Calls, distribute_window
 from cutline_scheduler.planner.distribute.rules.window_frames import Declined
-from cutline_scheduler.planner.distribute.rules.window_steps import Steps
+from cutline_scheduler.planner.distribute.rules.window_steps import StepBuilder
 from cutline_scheduler.planner.logical.in_lists import probed_lists
 from cutline_scheduler.planner.logical.nodes import Filter, Node, Project, Unary, Window, extend, keep
 from cutline_scheduler.planner.physical.fragment import Fragment, Ready
@@ -32,7 +32,7 @@ async def distribute_chain(node: Window, distributor: Distributor) -> Fragment:
     source = await distributor.distribute(first.input)
     partition = tuple(sorted(_partition(first)))
     try:
-        steps = None if not python and await distributor.small(source) else Steps(chain, partition, distributor)
+        steps = None if not python and await distributor.small(source) else StepBuilder(chain, partition, distributor)
     except Declined:
         steps = None
     if steps is not None:
@@ -62,7 +62,7 @@ async def _distribute_alone(node: Window, distributor: Distributor) -> Fragment:
             partition = (distributor.names.typed(BOOLEAN, "one partition"),)
             source = source.then(extend(source.node, {partition[0]: TRUE}))
         chain = [Window(source.node, calls)]
-        steps = Steps(chain, partition, distributor)
+        steps = StepBuilder(chain, partition, distributor)
         exchange = await steps.exchange(source)
         source = replace(steps.over(exchange), serial_reason=reason)
     others = {name: window for name, window in node.calls.items() if name not in python}

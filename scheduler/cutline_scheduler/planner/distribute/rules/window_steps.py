@@ -24,7 +24,7 @@ from cutline_scheduler.planner.physical.properties import Properties
 _INTEGER = SqlType.parse("INTEGER")
 
 
-class Steps:
+class StepBuilder:
     """Raises Declined, but never for a Python call."""
 
     def __init__(self, chain: Sequence[Unary], partition: Sequence[str], distributor: Distributor) -> None:
