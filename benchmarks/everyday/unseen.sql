@@ -1,78 +1,78 @@
--- hourly conversion
-SELECT date_trunc('hour', ts) AS hour, count(*) FILTER (kind = 'buy') / count(*) AS rate, sum(amount) FROM events
-GROUP BY hour
-ORDER BY hour;
+-- weekly revenue
+SELECT date_trunc('week', placed_at) AS week, status, count(*), sum(total), max(total) FROM orders GROUP BY ALL
+ORDER BY week, status;
 
--- big spenders
-SELECT u.email, u.plan, s.spent FROM users u
-JOIN (SELECT user_id, sum(total) AS spent FROM orders GROUP BY user_id HAVING count(*) >= 5) s USING (user_id)
-ORDER BY s.spent DESC, u.email LIMIT 500;
+-- slow pages
+SELECT split_part(url, '?', 1) AS page, count(*) AS views, max(latency) FROM events WHERE latency > 600
+GROUP BY page HAVING views >= 3;
 
--- duplicate clicks
-SELECT visit_id, url, count(*) AS times FROM events GROUP BY ALL HAVING times > 1;
+-- bounce rate
+SELECT landing, count(*) FILTER (steps = 1), count(*) FROM (
+    SELECT visit_id, arg_min(kind, event_id) AS landing, count(*) AS steps FROM events GROUP BY visit_id
+) GROUP BY landing;
 
--- next page
-SELECT event_id, kind, lead(url) OVER (PARTITION BY visit_id ORDER BY ts, event_id) AS next FROM events
-WHERE ts >= '2026-03-21';
+-- what follows what
+SELECT before, kind, count(*) FROM (
+    SELECT kind, lag(kind) OVER (PARTITION BY user_id ORDER BY ts, event_id) AS before FROM events
+) GROUP BY ALL;
 
--- days between orders
-SELECT status, avg(gap), count(gap) FROM (
-    SELECT status, date_diff('day', lag(placed_at) OVER (PARTITION BY user_id ORDER BY placed_at, order_id), placed_at) AS gap
-    FROM orders
-) GROUP BY status;
+-- last week's purchases
+SELECT e.event_id, e.ts, p.title, e.amount FROM events e JOIN products p USING (product_id)
+WHERE e.kind = 'buy' AND e.ts >= '2026-03-24'
+ORDER BY e.amount DESC NULLS LAST, e.event_id;
 
--- rollup of sales
-SELECT department, title, sum(amount), count(DISTINCT country) FROM events JOIN products USING (product_id)
-WHERE kind = 'buy' GROUP BY ROLLUP (department, title);
+-- lifetime value by plan
+SELECT plan, year(joined) AS cohort, count(DISTINCT u.user_id), sum(total) FROM users u LEFT JOIN orders USING (user_id)
+GROUP BY ALL;
 
--- weighted price
-SELECT symbol, ts::DATE AS day, sum(price * shares) / sum(shares), stddev(price) FROM trades GROUP BY ALL;
+-- mail prefixes
+SELECT left(email, 3) AS prefix, count(*), min(joined), count(DISTINCT plan) FROM users GROUP BY prefix;
 
--- drawdown
-SELECT symbol, max(peak - price) FROM (
-    SELECT symbol, price, max(price) OVER (PARTITION BY symbol ORDER BY ts ROWS UNBOUNDED PRECEDING) AS peak FROM trades
-) GROUP BY symbol;
+-- abroad
+SELECT home, country, count(*), sum(amount) FROM events JOIN users USING (user_id) WHERE home <> country GROUP BY ALL;
 
--- effective spread
-SELECT symbol, avg(abs(price - (bid + ask) / 2)), count(bid) FROM trades ASOF LEFT JOIN quotes USING (symbol, ts)
-GROUP BY symbol;
+-- second order
+SELECT user_id, order_id, placed_at, total FROM orders
+QUALIFY row_number() OVER (PARTITION BY user_id ORDER BY placed_at, order_id) = 2;
 
--- merged tape
-SELECT ts, symbol, price FROM trades UNION ALL SELECT ts, symbol, bid FROM quotes
-ORDER BY ts;
+-- cumulative revenue
+SELECT order_id, placed_at, sum(total) OVER (ORDER BY placed_at, order_id) AS revenue FROM orders
+WHERE status <> 'returned';
 
--- a middle page
-SELECT order_id, user_id, total FROM orders
-ORDER BY total DESC, order_id LIMIT 200 OFFSET 20000;
+-- returns of the price
+SELECT trade_id, price / lag(price) OVER (PARTITION BY symbol ORDER BY ts) AS change FROM trades;
 
--- export one day
-SELECT event_id, ts, upper(country) AS country, replace(url, 'https://', '') AS page, visit_id FROM events
-WHERE ts::DATE = '2026-03-15';
+-- volatility
+SELECT trade_id, max(price) OVER w - min(price) OVER w AS swing FROM trades
+WINDOW w AS (PARTITION BY symbol ORDER BY ts ROWS 50 PRECEDING);
 
--- users of both
-SELECT user_id FROM events WHERE country = 'AA' INTERSECT SELECT user_id FROM orders WHERE status = 'returned';
+-- closing quotes
+SELECT symbol, ts::DATE AS day, arg_max(bid, ts), arg_max(ask, ts), avg(ask - bid) FROM quotes GROUP BY ALL;
 
--- orders of teams
-SELECT * FROM orders WHERE user_id IN (SELECT user_id FROM users WHERE plan = 'team' AND joined > '2025-01-01');
+-- outliers
+SELECT event_id, product_id, latency FROM events
+WHERE latency > (SELECT quantile_cont(latency, 0.999) FROM events);
 
--- clicks against orders
-SELECT user_id, clicks, spent FROM (SELECT user_id, count(*) AS clicks FROM events GROUP BY ALL)
-FULL JOIN (SELECT user_id, sum(total) AS spent FROM orders GROUP BY ALL) USING (user_id);
+-- bought together
+SELECT a.product_id, b.product_id AS other, count(*) AS visits FROM events a JOIN events b USING (visit_id)
+WHERE a.kind = 'add' AND b.kind = 'add' AND a.product_id < b.product_id GROUP BY ALL
+ORDER BY visits DESC, a.product_id, other LIMIT 50;
 
--- latency histogram
-SELECT (latency // 10)::INTEGER AS bucket, count(*), sum(count(*)) OVER (ORDER BY bucket) AS below FROM events
-GROUP BY bucket;
+-- lapsed users
+SELECT user_id FROM events WHERE ts < '2026-03-08' EXCEPT SELECT user_id FROM events WHERE ts >= '2026-03-24';
 
--- median by user
-SELECT user_id, median(latency), max(product_id) FROM events GROUP BY user_id;
+-- data quality
+SELECT count(*), count(amount), count(DISTINCT country), min(length(url)), max(length(url)), avg(latency) FROM events;
 
--- baskets
-SELECT user_id, list_sort(list(DISTINCT product_id)) AS products FROM events WHERE kind = 'add' GROUP BY user_id;
+-- orders during outages
+SELECT o.order_id, x.outage_id, o.total FROM orders o
+JOIN outages x ON o.placed_at BETWEEN x.began AND x.ended + INTERVAL 2 SECOND;
 
--- percentile of each order
-SELECT order_id, status, percent_rank() OVER (PARTITION BY status ORDER BY total) FROM orders;
+-- one user's history
+SELECT ts, kind, url, amount FROM events WHERE user_id = 'u-' || md5('12')[:12]
+ORDER BY ts, url;
 
--- bought within an hour
-SELECT o.status, count(*), count(DISTINCT o.order_id) FROM orders o
-JOIN events e ON e.user_id = o.user_id AND e.ts BETWEEN o.placed_at - INTERVAL 1 HOUR AND o.placed_at
-WHERE o.total > 400 AND e.kind = 'buy' GROUP BY ALL;
+-- share of department
+SELECT department, title, sold, rank() OVER (PARTITION BY department ORDER BY sold DESC) AS place,
+    sold / sum(sold) OVER (PARTITION BY department)
+FROM (SELECT department, title, sum(amount) AS sold FROM events JOIN products USING (product_id) GROUP BY ALL);
