@@ -11,6 +11,11 @@ from cutline_common.sql.quoting import identifier
 
 # These give the same value whatever the order of their rows.
 ORDER_BLIND = {"count", "count_star", "sum", "avg", "min", "max", "bool_and", "bool_or"}
+# These show it.
+SEES_ORDER = {
+    *("list", "array_agg", "string_agg", "group_concat", "listagg", "first", "last", "arbitrary", "any_value", "mode"),
+    *("json_group_array", "json_group_object"),
+}
 Parts = list[str | Expr]
 
 

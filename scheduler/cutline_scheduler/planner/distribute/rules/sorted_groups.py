@@ -11,6 +11,7 @@ import duckdb
 from cutline_common.sql.expressions import Cast, ColumnRef, Expr, Function, Literal, ref, template
 from cutline_scheduler.planner.distribute.distributor import Distributor
 from cutline_scheduler.planner.distribute.rules.join_sides import traced, with_scans
+from cutline_scheduler.planner.logical.calls import SEES_ORDER
 from cutline_scheduler.planner.logical.names import Names
 from cutline_scheduler.planner.logical.nodes import Aggregate, Filter, KeyCuts, Project, Scan
 from cutline_scheduler.planner.physical.fragment import Fragment
@@ -19,10 +20,6 @@ from cutline_scheduler.sources.keyed_scans import TIME_TYPES, KeyedScan
 
 _MOST_GROWTH = 1.15  # Of the largest split.
 _ROUNDING = ("date_trunc", "datetrunc", "time_bucket")
-_SHOW_ORDER = {
-    *("list", "array_agg", "string_agg", "group_concat", "listagg", "first", "last", "arbitrary", "any_value"),
-    *("json_group_array", "json_group_object"),
-}
 _MICROS_A_DAY = 86_400_000_000
 
 
@@ -50,7 +47,7 @@ def with_whole_groups(node: Aggregate, source: Fragment, distributor: Distributo
 
 def _loses_order(node: Aggregate, keyed: KeyedScan, cuts: tuple[int, ...]) -> bool:
     """DuckDB feeds a task's files to an aggregate in any order, whereas a shuffle keeps that of the rows."""
-    shows = any(call.function in _SHOW_ORDER and not call.order for call in node.calls.values())
+    shows = any(call.function in SEES_ORDER and not call.order for call in node.calls.values())
     return shows and any(len(split.parts) > 1 for split in keyed.cut(cuts))
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from cutline_common.sql.expressions import ref, refs
 from cutline_scheduler.planner.distribute.distributor import Distributor
 from cutline_scheduler.planner.distribute.rules.window_calls import POSITIONS, UNFRAMED
-from cutline_scheduler.planner.logical.calls import Call, FrameBound, SortKey, WindowCall
+from cutline_scheduler.planner.logical.calls import SEES_ORDER, Call, FrameBound, SortKey, WindowCall
 from cutline_scheduler.planner.logical.nodes import (
     SAME,
     Aggregate,
@@ -25,11 +25,6 @@ from cutline_scheduler.planner.logical.nodes import (
 )
 from cutline_scheduler.planner.physical.fragment import Fragment, Read, Ready
 
-_SEES_ORDER = {
-    *("list", "array_agg", "string_agg", "group_concat", "listagg", "first", "last", "arbitrary", "any_value", "mode"),
-    *("json_group_array", "json_group_object"),
-}
-
 
 def covers_partition(window: WindowCall) -> bool:
     """Whether it is an aggregate that has one value for all of a partition, whatever the window's order."""
@@ -38,7 +33,7 @@ def covers_partition(window: WindowCall) -> bool:
     def at_end(edge: FrameBound) -> bool:
         return edge.offset is None and (edge.side != "CURRENT ROW" or (frame.unit != "ROWS" and not window.order))
 
-    if call.function in UNFRAMED | POSITIONS or (window.order and call.function in _SEES_ORDER):
+    if call.function in UNFRAMED | POSITIONS or (window.order and call.function in SEES_ORDER):
         return False
     return at_end(frame.start) and at_end(frame.end) and not frame.exclude
 
