@@ -68,3 +68,16 @@ def test_a_job_whose_lines_are_gone_still_has_its_end():
         return [page async for page in log.follow("", 0, lambda: JobStatus("a", "", JobState.SUCCEEDED, 0.0))]
 
     assert [line["event"] for line in lines(*asyncio.run(scene()))] == ["lines_missed", "job_finished"]
+
+
+def test_a_jobs_follower_misses_nothing_when_older_lines_are_dropped():
+    async def scene():
+        log = feed.Feed()
+        add(log, range(500), job="other")
+        log.add(Log("info", "job_submitted", {"job_id": "a"}))
+        pages = log.follow("", 0, lambda: JobStatus("a", "", JobState.SUCCEEDED, 0.0))
+        first = await anext(pages)
+        add(log, range(5), job="other")
+        return [first, *[page async for page in pages]]
+
+    assert [line["event"] for line in lines(*asyncio.run(scene()))] == ["job_submitted", "job_finished"]

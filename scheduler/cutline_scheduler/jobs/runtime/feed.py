@@ -44,7 +44,7 @@ class Feed:
         job = status().id if status else None
         notes = []
         if feed != self._id:
-            position = 0 if feed else self._first if job else self._end
+            position = 0 if feed else self._start_of(job) if job else self._end
             if feed:
                 notes.append(_warning("scheduler_restarted", text="its last lines before that may be missing"))
             elif job and not any(each[:2] == (job, "job_submitted") for each in self._lines):
@@ -68,6 +68,10 @@ class Feed:
     @property
     def _end(self) -> int:
         return self._first + len(self._lines)
+
+    def _start_of(self, job: str) -> int:
+        """Older lines may be dropped at any moment, and its follower has missed nothing by that."""
+        return next((at for at, line in enumerate(self._lines, self._first) if line[0] == job), self._end)
 
     def _read(self, position: int, job: str | None) -> tuple[list[str], int, bool]:
         """A page of lines, the position after them, and whether a job's end is among them."""
