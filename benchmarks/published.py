@@ -29,7 +29,7 @@ def run(bench: Bench) -> list[Section]:
     ]
     if not bench.quick:
         rounds = "one timed run" if bench.rounds == 1 else f"the median of {bench.rounds} timed runs"
-        origin = f"All tables are from one run on {hardware()}. A time is {rounds}, unless its table says otherwise.\n"
+        origin = f"Each table is from one run on {hardware()}. A time is {rounds}, unless its table says otherwise.\n"
         write(origin, sections, windows)
         pages.replace_section(pages.SCORECARD, everyday.by_query(daily))
         pages.replace_measured(pages.README, headline(windows, suites, daily))

@@ -142,3 +142,7 @@ SELECT order_id, total FROM orders o WHERE total > 2 * (SELECT avg(total) FROM o
 -- retention
 WITH firsts AS (SELECT user_id, min(ts)::DATE AS cohort FROM events GROUP BY user_id)
 SELECT cohort, ts::DATE - cohort AS age, count(DISTINCT user_id) FROM events JOIN firsts USING (user_id) GROUP BY ALL;
+
+-- one user's history
+SELECT ts, kind, url, amount FROM events WHERE user_id = 'u-' || md5('12')[:12]
+ORDER BY ts, url;

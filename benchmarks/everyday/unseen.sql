@@ -68,9 +68,9 @@ SELECT count(*), count(amount), count(DISTINCT country), min(length(url)), max(l
 SELECT o.order_id, x.outage_id, o.total FROM orders o
 JOIN outages x ON o.placed_at BETWEEN x.began AND x.ended + INTERVAL 2 SECOND;
 
--- one user's history
-SELECT ts, kind, url, amount FROM events WHERE user_id = 'u-' || md5('12')[:12]
-ORDER BY ts, url;
+-- block trades
+SELECT symbol, ts, price, shares FROM trades WHERE shares * price > 90000 AND symbol LIKE 'S1%'
+ORDER BY symbol, ts;
 
 -- share of department
 SELECT department, title, sold, rank() OVER (PARTITION BY department ORDER BY sold DESC) AS place,

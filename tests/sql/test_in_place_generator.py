@@ -191,3 +191,9 @@ def test_explain_says_so_unless_the_setting_or_a_volatile_column_forbids_it(twin
     assert "on k, read in place" in twins.explain("ANALYZE FROM t ORDER BY k")
     twins.set(read_in_place=False)
     assert "in place" not in twins.explain("FROM t ORDER BY k")
+
+
+@pytest.mark.parametrize(("condition", "in_place"), [("v = 3", False), ("v IN (1, 4)", False), ("v > 0", True)])
+def test_a_sort_of_a_few_values_of_another_column_scans_once(twins, condition, in_place):
+    twins.table("t", "SELECT range AS k, range % 5 AS v FROM range(4000)", group_rows=100)
+    assert twins.check(f"FROM t WHERE {condition} ORDER BY k", ordered=True)["stages"][0]["in_place"] == in_place

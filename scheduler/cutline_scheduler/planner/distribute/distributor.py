@@ -8,7 +8,7 @@ from cutline_common.config.settings import MIB, Settings
 from cutline_common.plan.ordering import SortField
 from cutline_common.plan.stages import Block, Hashed, Output, Plain, Ranged, ReadMode
 from cutline_common.plan.windows import Top
-from cutline_common.sql.expressions import FALSE, TRUE, Expr
+from cutline_common.sql.expressions import FALSE, TRUE, ColumnRef, Expr, Infix, InList
 from cutline_common.sql.types import BOOLEAN
 from cutline_scheduler.planner.distribute import sizing
 from cutline_scheduler.planner.distribute.waiting import Pending, pause, together
@@ -111,7 +111,7 @@ class Distributor:
 
     def _blocks(self, fragment: Fragment, column: str) -> tuple[Block, ...]:
         found = fragment.scanned(column) if self.settings.read_in_place else None
-        if not found or not self.names.type(column).is_routable:
+        if not found or not self.names.type(column).is_routable or _picks_values(*found):
             return ()
         if found not in self._ordered:
             scan, key = found
@@ -194,6 +194,19 @@ class Distributor:
             node = extend(node, {self.names.typed(BOOLEAN): TRUE})
         stage = self.builder.add(node, output, fragment.serial_reason, any_order=any_order)
         return StageOutput(stage, fragment.node.columns or node.columns, output, fragment.rows, keys)
+
+
+def _picks_values(scan: Scan, key: str) -> bool:
+    """Whether a filter wants some values of another stored column. Moving those few rows beats scanning twice."""
+    for condition in scan.conditions:
+        match condition:
+            case (
+                Infix(operator="=", operands=(ColumnRef(name=name), value))
+                | InList(operands=(ColumnRef(name=name), value, *_))
+            ) if value.is_constant and name != key and isinstance(at := scan.wanted.get(name), int):
+                if scan.table.columns[at].name not in scan.table.snapshot.partition_columns:
+                    return True
+    return False
 
 
 def _run_bytes(fragment: Fragment) -> int:
