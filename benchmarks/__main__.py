@@ -27,7 +27,7 @@ def main() -> None:
     if unknown := set(options.suites) - set(suites()):
         parser.error(f"no such benchmark: {', '.join(sorted(unknown))}")
     for name in options.suites or [each for each in suites() if each != PUBLISHED]:
-        bench = Bench.from_options(options, rounds=1 if name == PUBLISHED else 3)
+        bench = Bench.from_options(options)
         for section in importlib.import_module(f"benchmarks.{name}").run(bench):
             section = replace(section, method=f"{section.method}\n\n`make bench SUITES={name}` on {hardware()}:")
             print(section.markdown(), flush=True)

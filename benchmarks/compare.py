@@ -84,7 +84,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="run the queries whose names contain this, such as 'TPC-DS q23'")
     add_arguments(parser)
     options = parser.parse_args()
-    bench = Bench.from_options(options, rounds=3)
+    bench = Bench.from_options(options)
     work = list(groups(bench))
     with ExitStack() as held:
         checkouts = [Checkout(python, bench, held) for python in (Path(sys.executable), options.other_python)]

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     data = Path(__file__).parent.parent / "data"
     parser.add_argument("--queries", type=Path, help="folder that holds the tpch/ and tpcds/ queries")
     parser.add_argument("--data", type=Path, default=data, help="where generated files are kept")
-    parser.add_argument("--rounds", type=int, help="timed runs of each contender (default: 3, or 1 for published)")
+    parser.add_argument("--rounds", type=int, default=3, help="timed runs of each contender (default: 3)")
     parser.add_argument("--quick", action="store_true", help="use small sizes, and write nothing")
 
 
@@ -55,9 +55,9 @@ class Bench:
     quick: bool  # Small sizes, only to see that it runs.
 
     @classmethod
-    def from_options(cls, options: argparse.Namespace, rounds: int) -> "Bench":
+    def from_options(cls, options: argparse.Namespace) -> "Bench":
         options.data.mkdir(parents=True, exist_ok=True)
-        return cls(options.data.resolve(), options.queries, options.rounds or rounds, options.quick)
+        return cls(options.data.resolve(), options.queries, options.rounds, options.quick)
 
     def race_for_answers(
         self, contenders: Mapping[str, Callable[[], Any]], rounds: int | None = None

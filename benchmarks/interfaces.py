@@ -124,7 +124,8 @@ def run(bench: Bench) -> list[Section]:
                 lines.append((name, f"{total:.1f}", work, f"{timing.mean_ratio(seconds, name, 'DuckDB'):.2f}x"))
         method = (
             f"The {len(suite)} tuned everyday queries over {rows:,} rows, from Parquet unless it says otherwise. Every "
-            "answer is checked. The S3 server is SeaweedFS behind a relay in Python, on the same cores."
+            "answer is checked. The second and third rows reuse the plans that the first made. The S3 server is "
+            "SeaweedFS behind a relay in Python, on the same cores."
         )
         header = ("Cutline, by", "Total seconds", "DuckDB's work", "Of DuckDB's time, geometric mean")
         return [

@@ -124,7 +124,7 @@ def main() -> None:
     parser.add_argument("--only", choices=("sort", "slow"), help="run one of the two")
     add_arguments(parser)
     options = parser.parse_args()
-    for section in run(Bench.from_options(options, rounds=3), options.before, options.only):
+    for section in run(Bench.from_options(options), options.before, options.only):
         print(section.markdown(), flush=True)
 
 

@@ -105,7 +105,7 @@ async def measure(table: Path, executors: int, producers: int, runs: int, consum
         async with asyncio.TaskGroup() as group:
             running = [group.create_task(simulation.executor(number, registered)) for number in range(executors)]
             await registered.wait()
-            db.sql(f"SET split_bytes = 1; SET partitions = {consumers}")
+            db.sql(f"SET split_bytes = 1; SET read_in_place = false; SET partitions = {consumers}")
             figures = []
             for _ in range(1 + rounds):  # The first run reads the file's footer and loads the kernels.
                 tally = simulation.tally = Tally()
