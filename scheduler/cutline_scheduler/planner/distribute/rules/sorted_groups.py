@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import duckdb
 
+from cutline_common.plan.scans import Split
 from cutline_common.sql.expressions import Cast, ColumnRef, Expr, Function, Literal, ref, template
 from cutline_scheduler.planner.distribute.distributor import Distributor
 from cutline_scheduler.planner.distribute.rules.join_sides import traced, with_scans
@@ -16,7 +17,7 @@ from cutline_scheduler.planner.logical.names import Names
 from cutline_scheduler.planner.logical.nodes import Aggregate, Filter, KeyCuts, Project, Scan
 from cutline_scheduler.planner.physical.fragment import Fragment
 from cutline_scheduler.planner.physical.scan_splits import scan_splits
-from cutline_scheduler.sources.keyed_scans import TIME_TYPES, KeyedScan
+from cutline_scheduler.sources.keyed_scans import TIME_TYPES
 
 _MOST_GROWTH = 1.15  # Of the largest split.
 _ROUNDING = ("date_trunc", "datetrunc", "time_bucket")
@@ -39,16 +40,15 @@ def with_whole_groups(node: Aggregate, source: Fragment, distributor: Distributo
         scan, key, casts = found
         if casts or scan.whole or scan.follows or scan.cuts:
             continue
-        cuts = _even_cuts(source, scan, key, group.substitute({column: ref(key)}), distributor)
-        if cuts and not _loses_order(node, scan.keyed(key), cuts):
+        if cuts := _even_cuts(node, source, scan, key, group.substitute({column: ref(key)}), distributor):
             return replace(source, node=with_scans(source.node, {scan: replace(scan, cuts=KeyCuts(key, cuts))}))
     return None
 
 
-def _loses_order(node: Aggregate, keyed: KeyedScan, cuts: tuple[int, ...]) -> bool:
+def _loses_order(node: Aggregate, splits: tuple[Split, ...]) -> bool:
     """DuckDB feeds a task's files to an aggregate in any order, whereas a shuffle keeps that of the rows."""
     shows = any(call.function in SEES_ORDER and not call.order for call in node.calls.values())
-    return shows and any(len(split.parts) > 1 for split in keyed.cut(cuts))
+    return shows and any(len(split.parts) > 1 for split in splits)
 
 
 def _ordering_column(group: Expr, names: Names) -> str | None:
@@ -65,19 +65,22 @@ def _ordering_column(group: Expr, names: Names) -> str | None:
     return name if names.type(name).kind in TIME_TYPES else None
 
 
-def _even_cuts(source: Fragment, scan: Scan, key: str, group: Expr, distributor: Distributor) -> tuple[int, ...]:
+def _even_cuts(
+    node: Aggregate, source: Fragment, scan: Scan, key: str, group: Expr, distributor: Distributor
+) -> tuple[int, ...]:
     keyed = scan.keyed(key)
     if not keyed.lies_in_order:
         return ()
     scans = [leaf for leaf in source.leaves if isinstance(leaf, Scan) and not leaf.whole]
     usual = scan_splits(scans, distributor.builder.sharing(source.node))[scan]
-    starts = [min(keyed.bounds(part)[0] for part in split.parts) for split in usual if split.rows]
-    cuts = sorted(starts)[1:]
+    starts = sorted(min(keyed.bounds(part)[0] for part in split.parts) for split in usual if split.rows)
+    cuts = starts[1:]
     if cuts and not isinstance(group, ColumnRef):
         cuts = _between_groups(cuts, key, group, distributor.names)
-    distinct = tuple(sorted({int(cut) for cut in cuts if cut > min(starts)}))
-    most_rows = _MOST_GROWTH * max(split.rows for split in usual)
-    return distinct if distinct and all(split.rows <= most_rows for split in keyed.cut(distinct)) else ()
+    if not (distinct := tuple(sorted({int(cut) for cut in cuts if cut > starts[0]}))):
+        return ()
+    splits, most_rows = keyed.cut(distinct), _MOST_GROWTH * max(split.rows for split in usual)
+    return distinct if all(split.rows <= most_rows for split in splits) and not _loses_order(node, splits) else ()
 
 
 def _between_groups(times: list[int], key: str, group: Expr, names: Names) -> list[int]:
