@@ -1,5 +1,6 @@
 """Looks at what was written, with readers that are not Cutline's."""
 
+import os
 from pathlib import Path
 
 import duckdb
@@ -12,13 +13,19 @@ def q(path):
     return literal(str(path))
 
 
+def below(folder, pattern="*"):
+    """Like `rglob`, which fails if a running cluster deletes a folder during the walk."""
+    paths = (Path(parent, name) for parent, folders, files in os.walk(folder) for name in folders + files)
+    return [path for path in paths if path.relative_to(folder).match(pattern)]
+
+
 def everything(folder):
     """Every file and folder, hidden ones too."""
-    return sorted(str(path.relative_to(folder)) for path in Path(folder).rglob("*"))
+    return sorted(str(path.relative_to(folder)) for path in below(folder))
 
 
 def data_files(folder):
-    return sorted(path for path in Path(folder).rglob("*") if path.is_file())
+    return sorted(path for path in below(folder) if path.is_file())
 
 
 def column(folder, name):
@@ -31,7 +38,7 @@ def column(folder, name):
 
 def assert_tidy(folder):
     """No staged file, hidden folder or empty folder is left."""
-    for path in Path(folder).rglob("*"):
+    for path in below(folder):
         assert not path.name.startswith("."), path
         assert any(path.iterdir()) if path.is_dir() else path.suffix != ".staged", path
 

@@ -14,6 +14,7 @@ from cutline_common.proto import client_pb2 as pb
 from cutline_common.proto import flight_sql_pb2
 from cutline_common.proto.client_pb2_grpc import ClientStub
 from tests.client.command import CUTLINE, environment, eventually, run
+from tests.reading_back import below
 from tests.scheduler.frontends.flight_sql.clients import ENDLESS, command, job_with
 
 # The scheduler's patience, shortened.
@@ -69,7 +70,7 @@ def start(cluster):
 
 
 def temporary_files(data):
-    return list(data.glob("cutline_tables/.temporary-*/**/*.parquet"))
+    return [path for path in below(data / "cutline_tables", "*.parquet") if "/.temporary-" in str(path)]
 
 
 def test_the_jobs_of_killed_clients_stop_and_a_submitted_one_goes_on(cluster, db, start):

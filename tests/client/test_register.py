@@ -1,6 +1,5 @@
 """Frames that are too large for the scheduler's memory. A ballast takes up its room, so that small ones are too."""
 
-import time
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -15,7 +14,9 @@ import cutline
 from cutline import frames
 from cutline_common.config import limits
 from cutline_scheduler.catalog.uploads import _is_plain
+from tests.reading_back import below
 from tests.values.samples import BEYOND_ARROW, arrow_types, without
+from tests.waiting import eventually
 
 BATCH = pa.record_batch({"n": np.arange(500_000)})
 
@@ -37,14 +38,7 @@ def full(data):
 
 
 def uploads(data):
-    return list(data.rglob("upload-*"))
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    return below(data, "upload-*")
 
 
 def rows(db, sql):
@@ -57,7 +51,7 @@ def reader(batches):
 
 def test_a_stream_keeps_its_order_and_is_scanned_by_many_tasks(full, data):
     full.register("t", reader(pa.record_batch({"n": np.arange(500_000) + 500_000 * at}) for at in range(24)))
-    assert len(list(data.rglob("upload-*/*.parquet"))) == 3
+    assert len(below(data, "upload-*/*.parquet")) == 3
     result = full.sql("FROM t")
     assert len(result.report()["stages"][0]["tasks"]) > 1
     assert np.array_equal(result.arrow()["n"], np.arange(12_000_000))

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cutline_common.sql.quoting import literal
+from tests.reading_back import below
 from tests.waiting import eventually
 
 ROWS = 48_000
@@ -30,7 +31,7 @@ def logged(node, event, **fields):
 
 
 def shuffle_files(node):
-    return list(node.options["work_dir"].glob("*/*.runs"))
+    return below(node.options["work_dir"], "*/*.runs")
 
 
 def write_table(folder, pad=1):

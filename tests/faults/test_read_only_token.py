@@ -10,6 +10,7 @@ from adbc_driver_flightsql import dbapi
 
 import cutline
 from cutline.local_cluster.cluster import LocalCluster
+from tests.reading_back import below
 from tests.scheduler.frontends.flight_sql.clients import ENDLESS, adbc
 
 TOKEN = "for-analysts"
@@ -78,7 +79,7 @@ def rows(db, sql):
 
 def shared_state(nodes):
     data = Path(nodes.scheduler.options["data"][0])
-    files = {path: path.stat().st_mtime_ns for path in data.rglob("*") if path.is_file() and ".temp" not in str(path)}
+    files = {path: path.stat().st_mtime_ns for path in below(data) if path.is_file() and ".temp" not in str(path)}
     with nodes.connect() as db:
         return files, rows(db, "SELECT m(1), 'up'::mood, count(*) FROM v"), rows(db, "SHOW ALL TABLES")
 

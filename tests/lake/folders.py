@@ -3,6 +3,7 @@
 import deltalake
 import duckdb
 
+from tests.reading_back import below
 from tests.waiting import eventually
 
 
@@ -12,7 +13,7 @@ def rows(db, sql):
 
 def data_files(folder):
     """Every file outside the log, hidden or not."""
-    return {path for path in folder.rglob("*") if path.is_file() and "_delta_log" not in path.parts}
+    return {path for path in below(folder) if path.is_file() and "_delta_log" not in path.parts}
 
 
 def assert_exact(folder, expected, columns="*"):

@@ -10,6 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake.transaction import AddAction
 
+from tests.reading_back import below
+
 ROWS = 20_000  # In each of four files.
 
 
@@ -36,7 +38,7 @@ def run(db, data):
         count = db.sql(sql).arrow()[0][0].as_py()
         stages = [stage for job in db.jobs() if job["id"] not in earlier for stage in db.report(job["id"])["stages"]]
         after = files()
-        assert list(folder.glob(".temporary-*/staged-*")) == []
+        assert below(folder, ".temporary-*/staged-*") == []
         return count, sorted(before[path] for path in before.keys() - after.keys()), stages
 
     return run

@@ -6,6 +6,7 @@ import pytest
 
 import cutline
 from tests.lake.folders import assert_exact, data_files, rows
+from tests.reading_back import below
 from tests.tripwire import wired_cluster
 from tests.waiting import eventually
 
@@ -68,7 +69,7 @@ def test_the_scheduler_dies_while_the_matches_are_found(wire, db):
         db.sql(MERGE)
     scheduler.start()
     holds(wire, db, OLD)
-    eventually(lambda: not list(wire.cluster.folder.glob("tables/**/*.staged")), "the staged matches to go", 20)
+    eventually(lambda: not below(wire.cluster.folder / "tables", "*.staged"), "the staged matches to go", 20)
 
 
 @pytest.mark.parametrize("text", [".staged", ".cutline-staged"], ids=["as it finds matches", "as it writes"])

@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import cutline
-from tests.reading_back import assert_tidy, column, count, everything, q, rows
+from tests.reading_back import assert_tidy, below, column, count, everything, q, rows
 from tests.waiting import eventually
 
 ENDLESS = "SELECT i, 0 AS p FROM range(1000000000000) r(i) WHERE i < 300000 OR hash(i) = 1"
@@ -24,7 +24,7 @@ def write(db, out, options, query="SELECT i, i // 10 AS p FROM (VALUES (10::BIGI
 
 def start_endless(db, out):
     job = db.submit(f"COPY ({ENDLESS}) TO {q(out)} (OVERWRITE, ROW_GROUP_SIZE 2048)")
-    eventually(lambda: list(out.parent.rglob("*.staged")))
+    eventually(lambda: below(out.parent, "*.staged"))
     return job
 
 

@@ -8,7 +8,7 @@ import pytest
 import cutline
 from cutline.local_cluster.cluster import LocalCluster
 from tests.oracle import Twins
-from tests.reading_back import column, count, everything, q, rows, writers
+from tests.reading_back import below, column, count, everything, q, rows, writers
 from tests.waiting import eventually
 
 
@@ -94,7 +94,7 @@ def test_parameters(pair):
 def test_any_name_stays_inside_the_tables_folder(pair, data, name):
     pair.db.sql(f'CREATE TABLE "{name}" AS SELECT 1 AS a')
     assert rows(pair.db.sql(f'FROM "{name}"')) == [(1,)]
-    [file] = (data / "cutline_tables").rglob("*.parquet")
+    [file] = below(data / "cutline_tables", "*.parquet")
     assert file.parent.parent == data / "cutline_tables"
     pair.db.sql(f'DROP TABLE "{name}"')
 
@@ -142,7 +142,7 @@ def test_refusals_leave_the_table_alone(pair, data, sql, message):
     with pytest.raises(cutline.QueryError, match=message):
         pair.db.sql(sql)
     assert column(data / "cutline_tables/t", "a") == [1]
-    assert not list(data.rglob("*.cutline-write"))
+    assert not below(data, "*.cutline-write")
 
 
 def test_other_files_in_a_tables_place_are_not_overwritten(pair, data):
@@ -170,8 +170,8 @@ def test_a_temporary_table_hides_a_shared_one_and_goes_with_its_connection(pair,
         other.sql("CREATE TEMP TABLE t AS SELECT 'mine' AS a; INSERT INTO t FROM memory.t")
         assert rows(other.sql("FROM t")) == [("mine",), ("shared",)]
         assert rows(pair.db.sql("FROM t")) == [("shared",)]
-        assert len(list((data / "cutline_tables").rglob("*.parquet"))) == 3
-    eventually(lambda: len(list((data / "cutline_tables").rglob("*.parquet"))) <= 1, seconds=30)
+        assert len(below(data / "cutline_tables", "*.parquet")) == 3
+    eventually(lambda: len(below(data / "cutline_tables", "*.parquet")) <= 1, seconds=30)
 
 
 def test_tables_survive_a_restart_and_temporary_ones_do_not(pair, own, data):
