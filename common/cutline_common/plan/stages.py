@@ -71,6 +71,14 @@ class Shuffle(Record, frozen=True):
     operator: Operator | None = None
     paired: str | None = None  # The range input that the operator joins to this one.
     in_place: InPlace | None = None
+    unique_keys: tuple[str, ...] = ()  # Of a hash input. Rows that share these with no other may go by `unique_name`.
+
+
+UNIQUE_ROWS = 100_000  # A hash table of fewer is quick, so they are not looked for.
+
+
+def unique_name(input: str) -> str:
+    return f"{input}_unique"
 
 
 class Files(Record, frozen=True):

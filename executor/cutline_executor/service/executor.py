@@ -46,6 +46,7 @@ WARM_MODULES = (
     "cutline_executor.kernels.frames",
     "cutline_executor.kernels.gather_strings",
     "cutline_executor.kernels.bit_packing",
+    "cutline_executor.kernels.repeats",
 )
 REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNIMPLEMENTED)
 

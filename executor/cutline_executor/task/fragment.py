@@ -11,7 +11,7 @@ from cutline_common import ipc
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.plan.records import Column, empty_relation
 from cutline_common.plan.scans import File, Split, WholeTable
-from cutline_common.plan.stages import Files, InlineRows, Input, ReadMode, Shuffle
+from cutline_common.plan.stages import Files, InlineRows, Input, ReadMode, Shuffle, unique_name
 from cutline_common.readers import listings
 from cutline_common.readers.lake_calls import answering_from
 from cutline_common.readers.locating import locate
@@ -24,6 +24,7 @@ from cutline_executor.operators.streams import stream
 from cutline_executor.task.batching import batch_bytes, next_batch, rows_at_a_time
 from cutline_executor.task.profile import is_profiled, read_profile, start_profile
 from cutline_executor.task.sizes import register_counted
+from cutline_executor.task.unique_rows import DividedRows
 
 ShuffleReader = Callable[[Input], Generator[pa.RecordBatch, None, None]]
 
@@ -113,15 +114,25 @@ class FragmentRunner:
                 self._connection.register(source.name, ipc.to_table(data))
             case Files(scan=scan, whole=whole) if isinstance(split := whole or partition, Split):
                 return self._held.enter_context(scan_query(scan, split, self._context, self._connection))
-            case Shuffle(reading=reading) if partition is not None or reading is ReadMode.WHOLE:
+            case Shuffle(reading=reading, unique_keys=unique_keys) if (
+                partition is not None or reading is ReadMode.WHOLE
+            ):
                 batches = self._held.enter_context(closing(self._errors.watch(self._read(source))))
                 schema = self._context.arrow_schema(source.columns)
                 if source.name in self._context.task.context.stage.counted:
                     return register_counted(self._connection, source.name, schema, batches)
-                self._connection.register(source.name, pa.RecordBatchReader.from_batches(schema, batches))
+                if unique_keys:
+                    divided = DividedRows(batches, unique_keys, self._context)
+                    self._register(unique_name(source.name), schema, divided.unique())
+                    self._register(source.name, schema, divided.others())
+                else:
+                    self._register(source.name, schema, batches)
             case _:  # The task has no share of it.
                 return empty_relation(source.columns or (Column("unused", "BOOLEAN"),))
         return None
+
+    def _register(self, name: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
+        self._connection.register(name, pa.RecordBatchReader.from_batches(schema, batches))
 
     def _read(self, source: Input) -> Iterator[pa.RecordBatch]:
         for batch in self._read_shuffle(source):

@@ -27,6 +27,7 @@ from cutline_common.plan.stages import (
     ReadMode,
     Shuffle,
     Stage,
+    unique_name,
 )
 from cutline_common.plan.window_chains import WindowChain
 from cutline_common.plan.writes import Write
@@ -36,6 +37,7 @@ from cutline_common.sql.representable import ARROW
 from cutline_scheduler.planner.emit import branches
 from cutline_scheduler.planner.emit.branches import NamedInput
 from cutline_scheduler.planner.emit.bypass import bypass, decoded
+from cutline_scheduler.planner.emit.unique_groups import of_unique_rows
 from cutline_scheduler.planner.logical import printer
 from cutline_scheduler.planner.logical.in_lists import LongList, probed_lists
 from cutline_scheduler.planner.logical.names import Names
@@ -87,6 +89,8 @@ class StageBuilder:
         printed = Project(node, casts) if any(expr.sql != name for name, expr in casts.items()) else node
         leaves = _Leaves(self, node)
         named = branches.with_named_inputs(printed, leaves.name)
+        counted = any(map(_chosen_by_size, node.walk()))
+        named = named if counted else leaves.dividing(named)
         inputs = (*leaves.inputs, *leaves.beside.values(), *map(_list_input, _lists(node)))
         select = bypass(node, columns, casts, self.names) or branches.query(named)
         setup, tables = Setup() if self.stages else self._setup  # A query that runs whole is the first stage.
@@ -95,7 +99,7 @@ class StageBuilder:
         )
         if steps := decoded(node, columns, casts, self.names):
             stage = msgspec.structs.replace(stage, decoded=steps)
-        if any(map(_chosen_by_size, node.walk())):
+        if counted:
             stage = msgspec.structs.replace(stage, counted=frozenset(each.name for each in leaves.inputs))
         if isinstance(select, str) and (functions := self._called(select, *setup)):
             stage = msgspec.structs.replace(stage, functions=functions)
@@ -197,9 +201,25 @@ class _Leaves:
         assert isinstance(leaf, Read | Constant)
         source = InlineRows(leaf.ipc) if isinstance(leaf, Constant) else self._shuffle(name, leaf, branch)
         self.inputs.append(Input(name, self._builder.exchanged(leaf.columns), source, branch))
-        values = Project(leaf, {column: restored(column, names) for column in leaf.columns})
-        sql = f"({printer.query(values, lambda _: name)})" if any(values.expressions) else name
-        return NamedInput(leaf, name, sql, branch)
+        return NamedInput(leaf, name, self._restored(leaf, name), branch)
+
+    def dividing(self, node: Node) -> Node:
+        """The named tree, in which each aggregate that may gain by it takes its input's unique rows apart."""
+        match node:
+            case Aggregate(input=NamedInput(leaf=Read() as read, name=name) as named):
+                if not (outputs := of_unique_rows(node, read, self._builder.names, self._builder.measures)):
+                    return node
+                at = [each.name for each in self.inputs].index(name)
+                source = msgspec.structs.replace(self.inputs[at].source, unique_keys=read.exchange.keys)
+                self.inputs[at] = msgspec.structs.replace(self.inputs[at], source=source)
+                unique = Project(replace(named, sql=self._restored(read, unique_name(name))), outputs)
+                # A SetOperation's sides would be branches, with tasks of their own.
+                return Opaque((node, unique), ("", " UNION ALL ", ""), node.columns, "aggregate")
+        return node.with_inputs([self.dividing(each) for each in node.inputs])
+
+    def _restored(self, leaf: Node, relation: str) -> str:
+        values = Project(leaf, {column: restored(column, self._builder.names) for column in leaf.columns})
+        return f"({printer.query(values, lambda _: relation)})" if any(values.expressions) else relation
 
     def splits(self) -> dict[str, tuple[Split, ...]]:
         return {
