@@ -302,3 +302,13 @@ def test_a_transaction_is_one_snapshot(lake):
     assert len(lake.table.snapshots()) == 2
     with pytest.raises(QueryError, match="transaction"):
         lake.db.sql(f"BEGIN; ALTER TABLE {lake.t} RENAME a TO b")
+
+
+def test_files_in_the_order_of_a_key_are_grouped_with_no_shuffle(lake):
+    table = lake.write(*({"k": [n // 10 for n in range(at, at + 1000)]} for at in range(0, 8000, 1000)))
+    delete_positions(table, {data_files(table)[1]: [0, 1, 500]})
+    lake.duck.execute(
+        f"CREATE TABLE {lake.t} AS SELECT n // 10 AS k FROM range(8000) r(n) WHERE n NOT IN (1000, 1001, 1500)"
+    )
+    lake.twins.set(split_bytes=1, partitions=0)
+    assert outputs(lake.twins.check(f"SELECT k, count(*) FROM {lake.t} GROUP BY k")) == ["result"]
