@@ -35,6 +35,7 @@ from cutline_common.readers.table_functions import ENGINE_FUNCTIONS, FILE_FUNCTI
 from cutline_common.readers.text.calls import ReaderCall, as_json
 from cutline_common.readers.text.mending import workbook_error
 from cutline_common.readers.text_files import prepare
+from cutline_common.readers.type_names import spelled_out
 from cutline_common.sql.quoting import identifier, literal
 from cutline_common.sql.tokens import Token, tokens
 from cutline_common.storage import files
@@ -108,14 +109,15 @@ class _PathRewriter:
         self.recording = recording  # The text was located before. Now every reader is to go through `cutline_files`.
         self.once = once
         self._repeats_parameter = False
+        self._first: list[Edit] = []  # Of options, whose text the other edits copy.
 
     def rewritten(self) -> str:
         edits = sorted(self._edits())
         if self._repeats_parameter:
-            numbered = self._apply(
-                [(mark.start, mark.end, f"${n}") for n, mark in enumerate(self._marks(self.tokens), 1)]
-            )
-            return _PathRewriter(self.connection, numbered, self.storage, self.recording, self.once).rewritten()
+            self._first += [(mark.start, mark.end, f"${n}") for n, mark in enumerate(self._marks(self.tokens), 1)]
+        if self._first:
+            sql = self._apply(sorted(self._first))
+            return _PathRewriter(self.connection, sql, self.storage, self.recording, self.once).rewritten()
         return self._apply(edits)
 
     def _marks(self, among: list[Token]) -> list[Token]:
@@ -163,6 +165,9 @@ class _PathRewriter:
         restricted = not self.storage.unrestricted
         if restricted and function in ENGINE_FUNCTIONS:
             raise QueryError(f"{function} is not allowed on a cluster")
+        if function in READERS and (spelled := list(spelled_out(arguments[1:], self.connection))):
+            self._first += spelled
+            return
         if function == "query" and is_lake_call(arguments[0]):
             return
         if (self.recording and function not in READERS) or (function == "query" and not restricted):

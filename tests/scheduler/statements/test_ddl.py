@@ -231,6 +231,25 @@ def test_types(pair):
         pair.db.sql("CREATE TYPE json AS INT")
 
 
+def test_readers_take_types_by_name(pair, data):
+    (folder := data / "moods/m=up").mkdir(parents=True)
+    (folder / "a.csv").write_text("mood,n\ndown,1\n")
+    (folder / "a.json").write_text('{"mood": ["down"], "n": 1}')
+    pair.duck.sql(f"COPY (SELECT 1 AS n) TO '{folder}/a.parquet'")
+    pair.both("CREATE SCHEMA s; CREATE TYPE s.money AS DECIMAL(9, 2); CREATE TYPE mood AS ENUM ('up', 'down', 'it''s')")
+    pair.view("stored", f"FROM read_csv('{folder}/a.csv', types = ['mood', 's.money'])")
+    for source in [
+        "stored",
+        f"read_csv('{folder}/a.csv', types = {{'mood': 'mood'}})",
+        f"read_json('{folder}/a.json', columns = {{mood: 'mood[]', n: 's.money'}})",
+        f"read_parquet('{folder}/a.parquet', hive_types = {{m: 'mood'}})",
+    ]:
+        pair.check(f"SELECT *, typeof(COLUMNS(*)) AS 'type of \\0' FROM {source}", distributed=False)
+    with pytest.raises(cutline.QueryError, match="Type with name absent does not exist") as error:
+        pair.db.sql(f"FROM read_csv('{folder}/a.csv', types = {{n: 'absent'}})")
+    assert "EXPLAIN" not in str(error.value)
+
+
 def test_a_program_may_make_its_macros_on_each_connection(pair, own):
     pair.db.sql("CREATE MACRO four() AS 4")
     with pytest.raises(cutline.QueryError, match="already exists"):

@@ -36,7 +36,8 @@ def _check(connection: duckdb.DuckDBPyConnection, sql: str, parameters: Paramete
         connection.execute(f"EXPLAIN (FORMAT graphviz)\n{sql}", parameters)
     except duckdb.Error as error:
         message = re.sub(r"(?m)^LINE (\d+):", lambda line: f"LINE {int(line[1]) - 1}:".ljust(len(line[0])), str(error))
-        raise type(error)(message) from None
+        # A place within a string, such as a type's name, is wrongly counted from the start of the statement.
+        raise type(error)(message.partition("\n\nLINE 0:")[0]) from None
 
 
 def _with_values(connection: duckdb.DuckDBPyConnection, sql: str, parameters: Parameters) -> str:
