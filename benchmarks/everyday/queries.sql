@@ -146,3 +146,8 @@ SELECT cohort, ts::DATE - cohort AS age, count(DISTINCT user_id) FROM events JOI
 -- one user's history
 SELECT ts, kind, url, amount FROM events WHERE user_id = 'u-' || md5('12')[:12]
 ORDER BY ts, url;
+
+-- bounce rate
+SELECT landing, count(*) FILTER (steps = 1), count(*) FROM (
+    SELECT visit_id, arg_min(kind, event_id) AS landing, count(*) AS steps FROM events GROUP BY visit_id
+) GROUP BY landing;

@@ -6,10 +6,10 @@ ORDER BY week, status;
 SELECT split_part(url, '?', 1) AS page, count(*) AS views, max(latency) FROM events WHERE latency > 600
 GROUP BY page HAVING views >= 3;
 
--- bounce rate
-SELECT landing, count(*) FILTER (steps = 1), count(*) FROM (
-    SELECT visit_id, arg_min(kind, event_id) AS landing, count(*) AS steps FROM events GROUP BY visit_id
-) GROUP BY landing;
+-- new and returning
+SELECT placed_at::DATE AS day, placed_at = earliest AS is_new, count(*), sum(total) FROM (
+    SELECT *, min(placed_at) OVER (PARTITION BY user_id) AS earliest FROM orders
+) GROUP BY ALL;
 
 -- what follows what
 SELECT before, kind, count(*) FROM (
