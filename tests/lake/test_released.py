@@ -87,7 +87,7 @@ def test_an_unfinished_commit_is_finished_first(data):
 
 
 def opened(tables, state):
-    return Catalog(Storage.local(), StateStore(Path(state)), str(tables))
+    return Catalog(Storage(unrestricted=True), StateStore(Path(state)), str(tables))
 
 
 def migrate(catalog, name=KEYED):

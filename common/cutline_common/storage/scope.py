@@ -29,10 +29,6 @@ class Storage:
         roots = tuple(root.rstrip("/") if is_url(root) else os.path.abspath(root) for root in given)
         object.__setattr__(self, "data", roots)
 
-    @classmethod
-    def local(cls) -> "Storage":
-        return cls(unrestricted=True)
-
     def enter(self) -> None:
         """Work in the first data folder, since DuckDB starts a relative path at the process's own."""
         if self.data and os.path.isdir(self.data[0]):

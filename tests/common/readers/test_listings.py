@@ -16,8 +16,8 @@ def test_a_listing_that_a_whole_commit_fell_inside_is_known_to_be_torn(tmp_path,
     with listings.remembered() as listed:
         with monkeypatch.context() as patch:
             patch.setattr(listings, "find_files", overtaken)
-            listings.find(str(tmp_path), Format.PARQUET, Storage.local())
+            listings.find(str(tmp_path), Format.PARQUET, Storage(unrestricted=True))
         assert listed.torn
         listed.restart()
-        assert len(listings.find(str(tmp_path), Format.PARQUET, Storage.local())) == 2
+        assert len(listings.find(str(tmp_path), Format.PARQUET, Storage(unrestricted=True))) == 2
         assert not listed.torn

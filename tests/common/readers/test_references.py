@@ -37,4 +37,4 @@ def test_a_folder_is_found(tmp_path, script):
 
 def test_a_statement_whose_strings_are_values_is_not_parsed():
     sql = "SELECT json_valid(a), 'x' FROM t WHERE a IN ('b', 'c/d')"
-    assert locate(None, sql, Storage.local()) == sql
+    assert locate(None, sql, Storage(unrestricted=True)) == sql

@@ -138,7 +138,7 @@ def test_each_task_reads_the_version_that_it_pinned(store, tmp_path):
             objects.read(file, 0, 1)  # From now on the old version can be read too.
 
     def total():
-        with open_database(Storage.local(), threads=1, temp_dir=tmp_path) as slot:
+        with open_database(Storage(unrestricted=True), threads=1, temp_dir=tmp_path) as slot:
             return slot.execute(f"SELECT sum(n) FROM read_csv({urls})").fetchall()
 
     start(1)

@@ -74,7 +74,7 @@ def test_a_compaction_whose_listing_fails_loses_nothing(store, db):
 def test_a_store_that_fails_in_planning_does_not_make_a_query_run_whole(store, operation, source):
     store.objects = {"t/a.csv": b"n\n1\n"}
     store.fail(operation, error(500, "InternalError"), times=ATTEMPTS)
-    with open_database(Storage.local(), threads=1) as connection, pytest.raises(QueryError) as failure:
+    with open_database(Storage(unrestricted=True), threads=1) as connection, pytest.raises(QueryError) as failure:
         export(connection, f"FROM {source}", None)
     assert failure.value.kind is ErrorKind.TRANSIENT
 

@@ -14,14 +14,14 @@ DAYS = {f"t/day={day}/a.csv": b"n\n1\n" for day in range(60)}
 @pytest.mark.parametrize("path", ["s3://b/t", "s3://b/t/*/*.csv", "s3://b/t/**/*.csv"])
 def test_requests_do_not_grow_with_the_partitions(store, path):
     store.objects = dict(DAYS)
-    assert len(find_files(path, Format.CSV, Storage.local())) == len(DAYS)
+    assert len(find_files(path, Format.CSV, Storage(unrestricted=True))) == len(DAYS)
     assert len(store.log) <= 4
 
 
 def test_a_mark_is_found_in_a_folder_of_many_entries(store):
     store.objects = {f"t/Day={day}/a.csv": b"n\n1\n" for day in range(150)} | {"t/_delta_log/0.json": b"{}"}
     with pytest.raises(QueryError, match="Delta Lake"):
-        find_files("s3://b/t/Day=1", Format.CSV, Storage.local())
+        find_files("s3://b/t/Day=1", Format.CSV, Storage(unrestricted=True))
 
 
 def test_a_role_need_not_list_above_its_data(store):

@@ -23,7 +23,7 @@ os._exit(0)
 
 
 def scheduler(path, owner):
-    folders = TemporaryFolders(TableFolder(path, Storage.local()), owner)
+    folders = TemporaryFolders(TableFolder(path, Storage(unrestricted=True)), owner)
     folders.open()
     return folders
 

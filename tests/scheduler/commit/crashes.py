@@ -20,7 +20,7 @@ from cutline_scheduler.commit.staging import folder_of
 from cutline_scheduler.commit.target import Target
 from cutline_scheduler.state_store import StateStore
 
-STORAGE = Storage.local()
+STORAGE = Storage(unrestricted=True)
 RESULT = pa.table({"Count": [7]})
 
 

@@ -18,7 +18,7 @@ from tests.scheduler.statements.test_plan_cache import CAPACITY, Planner, write
 def test_both_sides_start_unless_the_keys_of_one_may_filter_the_other(tmp_path, join, started):
     write(tmp_path / "a.parquet", k=range(400_000))
     write(tmp_path / "b.parquet", k=range(300_000), v=range(300_000))
-    with closing(StateStore(None)) as state, closing(Catalog(Storage.local(), state)) as catalog:
+    with closing(StateStore(None)) as state, closing(Catalog(Storage(unrestricted=True), state)) as catalog:
         planner = Planner(catalog)
         for name in "ab":
             planner.run(f"CREATE VIEW {name} AS FROM '{tmp_path}/{name}.parquet'")

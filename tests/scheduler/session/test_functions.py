@@ -17,7 +17,10 @@ from cutline_scheduler.statements.statement import Statement
 
 @pytest.mark.parametrize("side_effects", [False, True])
 def test_a_stage_carries_only_its_functions_and_side_effects_make_it_unrepeatable(side_effects):
-    with closing(StateStore(None)) as state, closing(Catalog(Storage.local(), state, allow_python=True)) as catalog:
+    with (
+        closing(StateStore(None)) as state,
+        closing(Catalog(Storage(unrestricted=True), state, allow_python=True)) as catalog,
+    ):
         session = SessionState(catalog)
         for name in ("f", "ff"):
             function = PythonFunction(name, FunctionKind.NATIVE, ("INT8",), "INT8", b"no pickle", "3.11", side_effects)

@@ -24,7 +24,7 @@ TABLES = {"t": ipc.to_bytes(pa.table({"n": [1, 2]}))}
 
 @pytest.fixture
 def catalog():
-    with closing(StateStore(None)) as state, closing(Catalog(Storage.local(), state)) as opened:
+    with closing(StateStore(None)) as state, closing(Catalog(Storage(unrestricted=True), state)) as opened:
         yield opened
 
 

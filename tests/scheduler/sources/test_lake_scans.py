@@ -35,7 +35,7 @@ from cutline_scheduler.sources.lake.snapshots import snapshot_of
 from cutline_scheduler.sources.lake.table import FileLayout, LakeFile
 from cutline_scheduler.sources.splits import Sharing
 
-STORAGE = Storage.local()
+STORAGE = Storage(unrestricted=True)
 COLUMNS = {"id": "BIGINT", "year": "INTEGER", "note": "VARCHAR"}
 WANTED = {"id": 0, "year": 1, "note": 2}
 # Each file has 100 ids, in row groups of 25.

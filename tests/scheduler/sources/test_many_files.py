@@ -115,9 +115,9 @@ def test_nested_partitions_are_ruled_out_by_any_key(twins, tmp_path):
 @pytest.mark.parametrize("spelling", ["t", "./t/", "t/*/*.parquet", "./t/*/*.parquet"])
 def test_a_relative_path_names_its_files_as_in_a_whole_listing(table, monkeypatch, spelling):
     monkeypatch.chdir(table.parent)
-    with abridging.abridged(Storage.local()) as abridgement:
+    with abridging.abridged(Storage(unrestricted=True)) as abridgement:
         first = abridgement.find(spelling)[0]
-    assert first == find_files(spelling, Format.PARQUET, Storage.local())[0]
+    assert first == find_files(spelling, Format.PARQUET, Storage(unrestricted=True))[0]
     assert abridgement.given or spelling == "./t/*/*.parquet"
 
 
@@ -143,7 +143,7 @@ def test_tasks_count_and_check_the_files_whose_footers_were_not_read(twins, larg
 
 
 def test_duckdb_is_given_a_few_of_many_files(large):
-    with abridging.abridged(Storage.local()) as abridgement:
+    with abridging.abridged(Storage(unrestricted=True)) as abridgement:
         assert len(abridgement.find(f"{large}/k*/*.parquet")) == 2
     (outline,) = abridgement.given.values()
     assert len(outline.found) > MANY_FILES

@@ -20,7 +20,7 @@ from cutline_scheduler.sources import resolve_table
 from cutline_scheduler.sources.formats.boundaries import Dialect, object_start, row_start
 from cutline_scheduler.sources.splits import MOST_WORK, Sharing
 
-STORAGE = Storage.local()
+STORAGE = Storage(unrestricted=True)
 
 
 @pytest.fixture

@@ -43,7 +43,7 @@ class Planner:
 def planner(tmp_path):
     write(tmp_path / "t/p=1/a.parquet", n=[1, 2])
     (tmp_path / "t.csv").write_text("n\n1\n")
-    with closing(StateStore(None)) as state, closing(Catalog(Storage.local(), state)) as catalog:
+    with closing(StateStore(None)) as state, closing(Catalog(Storage(unrestricted=True), state)) as catalog:
         made = Planner(catalog)
         made.run(f"CREATE VIEW t AS FROM '{tmp_path}/t/p=1/a.parquet'")
         yield made

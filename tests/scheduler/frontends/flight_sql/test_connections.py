@@ -133,7 +133,10 @@ def test_a_session_outlasts_expiry_and_a_crowd_that_keeps_no_pass():
             connections.admit(forgetful.headers)
 
     coordinator = SimpleNamespace(options=SchedulerOptions())  # These statements run no job.
-    with closing(StateStore(None)) as state, closing(Sessions(coordinator, Storage.local(), state)) as sessions:
+    with (
+        closing(StateStore(None)) as state,
+        closing(Sessions(coordinator, Storage(unrestricted=True), state)) as sessions,
+    ):
         asyncio.run(scenario(sessions))
 
 
@@ -150,5 +153,8 @@ def test_a_session_that_follows_a_job_is_not_idle(monkeypatch):
             sessions.get(waiting.id)
 
     coordinator = SimpleNamespace(options=SchedulerOptions())
-    with closing(StateStore(None)) as state, closing(Sessions(coordinator, Storage.local(), state)) as sessions:
+    with (
+        closing(StateStore(None)) as state,
+        closing(Sessions(coordinator, Storage(unrestricted=True), state)) as sessions,
+    ):
         asyncio.run(scenario(sessions))

@@ -37,10 +37,14 @@ def test_the_library_is_imported_on_first_use():
 
 
 def test_follows_another_writer_and_a_namesake(folder, table):
-    assert table.version() is None and not is_delta(str(folder), Storage.local())
+    assert table.version() is None and not is_delta(str(folder), Storage(unrestricted=True))
     deltalake.write_deltalake(folder, ROWS)
     first = table.version()
-    assert first is table.version() and first.definition.keeps_history and is_delta(str(folder), Storage.local())
+    assert (
+        first is table.version()
+        and first.definition.keeps_history
+        and is_delta(str(folder), Storage(unrestricted=True))
+    )
     deltalake.write_deltalake(folder, ROWS, mode="append")
     assert (len(table.version().files), len(first.files)) == (2, 1)
     unread = table.version(0)
