@@ -18,6 +18,7 @@ ROWS = """
 def pair(cluster, tmp_path_factory):
     with cutline.connect(cluster.address, cluster.token) as db, Twins(db, tmp_path_factory.mktemp("unique")) as twins:
         twins.table("t", ROWS, files=2, group_rows=50_000)
+        twins.table("many", "SELECT * REPLACE (k // 4 + copy AS k) FROM t, range(4) copies(copy)", 100_000, 2)
         twins.set(partitions=2, split_bytes=1_000_000)
         yield twins
 
@@ -49,11 +50,14 @@ def test_partials_of_one_row(pair, sql):
 
 
 def test_rows_that_were_shuffled_with_no_partial_aggregate(pair):
-    pair.table("many", "SELECT * REPLACE (k // 4 + copy AS k) FROM t, range(4) copies(copy)", 100_000, 2)
     calls = "count(*), count(s), count(*) FILTER (b), sum(i), sum(d), sum(f), avg(f), min(s) FILTER (b), bool_or(b)"
     report = check(pair, f"SELECT k, {calls} FROM many GROUP BY k")
     assert divides(report)
     assert report["stages"][1]["rows"] == 1_200_000
+
+
+def test_a_zero_inside_a_nested_value_loses_its_sign(pair):
+    check(pair, "SELECT k, min([f]), max({'f': f::FLOAT}) FROM many GROUP BY k")
 
 
 @pytest.mark.parametrize(

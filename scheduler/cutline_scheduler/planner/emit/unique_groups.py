@@ -7,14 +7,14 @@ from collections.abc import Mapping
 
 from cutline_common.plan.stages import UNIQUE_ROWS, Hashed, ReadMode
 from cutline_common.sql.expressions import TRUE, Cast, Expr, Literal, all_of, not_null, refs, template, when
-from cutline_common.sql.types import DOUBLE
+from cutline_common.sql.types import DOUBLE, SqlType
 from cutline_scheduler.planner.logical.calls import Call
 from cutline_scheduler.planner.logical.names import Names
 from cutline_scheduler.planner.logical.nodes import Aggregate
 from cutline_scheduler.planner.physical.fragment import Read
 from cutline_scheduler.plans import StageStats
 
-_OWN_VALUE = {"min", "max", "any_value", "first", "last", "arbitrary", "bool_and", "bool_or", "combine_aggr"}
+_OWN_VALUE = {"min", "max", "any_value", "first", "last", "arbitrary", "bool_and", "bool_or"}
 
 
 def of_unique_rows(
@@ -40,7 +40,7 @@ def _of_one_row(call: Call, names: Names) -> Expr | None:
     if call.function in ("count", "count_star"):
         counted = all_of([TRUE, *conditions, *map(not_null, call.arguments)])
         return template("CASE WHEN {} THEN 1::BIGINT ELSE 0::BIGINT END", counted)
-    if call.function in _OWN_VALUE:
+    if call.function == "combine_aggr" or (call.function in _OWN_VALUE and _is_kept(names.type_of(call.arguments[0]))):
         value = call.arguments[0]
     elif call.function in ("sum", "avg") and (type_ := names.type_of(call.arguments[0])).is_float:
         value = template("({} + {})", Cast(call.arguments[0], DOUBLE), Literal("0"))  # A sum starts at 0, not at -0.
@@ -49,3 +49,8 @@ def _of_one_row(call: Call, names: Names) -> Expr | None:
     else:
         return None
     return when(call.filter, value) if call.filter else value
+
+
+def _is_kept(type_: SqlType) -> bool:
+    """DuckDB holds a nested value as a sort key, in which -0.0 becomes 0.0."""
+    return not (type_.is_nested and type_.holds("FLOAT", "DOUBLE"))
