@@ -25,6 +25,12 @@ SELECT histogram(g), entropy(i), mode(g + n // 20) FROM t;
 SELECT string_agg(s, ' ' ORDER BY d DESC), list(i ORDER BY d DESC), count(*) FROM t;
 SELECT max(n, 3) FROM t;
 
+## a zero keeps its sign through a partial
+CREATE TABLE t AS SELECT n, n % 3 AS g, CAST(['-0.0', '0.0', '-1.5'][g + 1] AS DOUBLE) AS d FROM range(22) AS s(n);
+SELECT first(d)::TEXT, last(d::FLOAT)::TEXT, arg_max(d, n, 3)::TEXT FROM t;
+-- => [('-0.0', '-0.0', '[-0.0, -1.5, 0.0]')]
+SELECT g, first(d)::TEXT, last(nullif(d, -1.5))::TEXT, arg_min(d, n, 2)::TEXT FROM t GROUP BY g;
+
 ## DISTINCT
 CREATE TABLE t AS SELECT n, n % 3 AS g, nullif(n % 5, 0) AS a, n % 4 AS b, ['x', 'X', 'y'][n % 3 + 1] AS s FROM range(24) AS s(n);
 SELECT DISTINCT g, a FROM t;

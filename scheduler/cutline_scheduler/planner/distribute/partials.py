@@ -68,9 +68,8 @@ def merge_of(call: Call, names: Names) -> PartialMerge | None:
         return _plain(call, call, "list", "flatten({})", names, skip_nulls=True)
     if function in ("first", "arbitrary", "last"):
         # The list tells a NULL value from a task that had no rows.
-        return _plain(
-            call, call.with_arguments(template("[{}]", arguments[0])), function, "{}[1]", names, skip_nulls=True
-        )
+        listed, unlist = _with_sign(arguments[0], names) or (template("[{}]", arguments[0]), "{}[1]")
+        return _plain(call, call.with_arguments(listed), function, unlist, names, skip_nulls=True)
     return _by_state(call, names) if function in _STATES | HOLISTIC else None
 
 
@@ -86,11 +85,19 @@ def merge_of_top(call: Call, names: Names) -> PartialMerge | None:
     if value == key and names.type_of(key).is_routable:
         partial, pick = call, "{}"
     else:
-        pair = template("row({}, {})", range_key(key.name, names), value)
+        packed, unpack = _with_sign(value, names) or (value, "{}")
+        pair = template("row({}, {})", range_key(key.name, names), packed)
         partial = Call("arg_max" if greatest else "arg_min", (pair, key, size), filter=filters)
-        pick = "list_transform({}, lambda pair: pair[2])"
+        pick = f"list_transform({{}}, lambda pair: {unpack.replace('{}', 'pair[2]')})"
     best = f"list_sort(flatten({{}}), '{'DESC' if greatest else 'ASC'}')[:{int(names.evaluate(size) or 0)}]"
     return _plain(call, partial, "list", pick.replace("{}", best), names, skip_nulls=True)
+
+
+def _with_sign(value: Expr, names: Names) -> tuple[Expr, str] | None:
+    """A float as a list, and the way back. An aggregate holds a nested value as a sort key, in which -0.0 is 0.0."""
+    if not names.type_of(value).is_float:
+        return None
+    return template("[{}, signbit({})::INTEGER]", value, value), "if({}[2] = 1, -abs({}[1]), {}[1])"
 
 
 def _plain(
@@ -108,7 +115,8 @@ def _plain(
     combined = names.define(combine.expr)
     names.mark_steps(name, combined, call.expr)
     type_ = names.type(name) if partial is call else names.type_of(call.expr)
-    return PartialMerge(name, partial, combined, combine, Cast(template(finish, ref(combined)), type_))
+    finished = template(finish, *[ref(combined)] * finish.count("{}"))
+    return PartialMerge(name, partial, combined, combine, Cast(finished, type_))
 
 
 def _by_state(call: Call, names: Names) -> PartialMerge | None:
