@@ -56,6 +56,17 @@ def test_rows_that_were_shuffled_with_no_partial_aggregate(pair):
     assert report["stages"][1]["rows"] == 1_200_000
 
 
+def test_groups_that_go_straight_to_the_result(pair):
+    assert divides(pair.check("SELECT k, count(*) FROM t GROUP BY k HAVING max(n) % 100 = 0"))
+
+
+def test_a_stage_that_calls_python_aggregates_every_row(pair):
+    pair.db.create_function("same", lambda n: n, ["BIGINT"], "BIGINT", type="arrow")
+    result = pair.db.sql("SELECT count(*), sum(same(n)) FROM (SELECT k, count(*) AS n FROM t GROUP BY k)")
+    assert result.fetchall() == [(270_000, 300_000)]
+    assert not divides(result.report())
+
+
 def test_a_zero_inside_a_nested_value_loses_its_sign(pair):
     check(pair, "SELECT k, min([f]), max({'f': f::FLOAT}) FROM many GROUP BY k")
 

@@ -1,8 +1,9 @@
 """Runs a stage's SQL in DuckDB, over the task's partition of each input."""
 
 import os
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 
 import duckdb
 import pyarrow as pa
@@ -12,6 +13,7 @@ from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.plan.records import Column, empty_relation
 from cutline_common.plan.scans import File, Split, WholeTable
 from cutline_common.plan.stages import Files, InlineRows, Input, ReadMode, Shuffle, unique_name
+from cutline_common.plan.tasks import HashPartition
 from cutline_common.readers import listings
 from cutline_common.readers.lake_calls import answering_from
 from cutline_common.readers.locating import locate
@@ -27,6 +29,7 @@ from cutline_executor.task.sizes import register_counted
 from cutline_executor.task.unique_rows import DividedRows
 
 ShuffleReader = Callable[[Input], Generator[pa.RecordBatch, None, None]]
+PartReader = Callable[[Input, HashPartition], Generator[pa.RecordBatch, None, None]]
 
 
 class FragmentRunner:
@@ -36,10 +39,12 @@ class FragmentRunner:
         connection: duckdb.DuckDBPyConnection,
         read_shuffle: ShuffleReader,
         held: ExitStack,
+        read_part: PartReader | None = None,
     ) -> None:
         self._context = context
         self._connection = connection
         self._read_shuffle = read_shuffle
+        self._read_part = read_part  # A Python worker has none, and so finds no unique rows.
         self._held = held
         self._batch_bytes = batch_bytes(context.memory)
         self._most_spilled = 0
@@ -114,27 +119,30 @@ class FragmentRunner:
                 self._connection.register(source.name, ipc.to_table(data))
             case Files(scan=scan, whole=whole) if isinstance(split := whole or partition, Split):
                 return self._held.enter_context(scan_query(scan, split, self._context, self._connection))
-            case Shuffle(reading=reading, unique_keys=unique_keys) if (
-                partition is not None or reading is ReadMode.WHOLE
-            ):
-                batches = self._held.enter_context(closing(self._errors.watch(self._read(source))))
-                schema = self._context.arrow_schema(source.columns)
+            case Shuffle(unique_keys=keys) if keys and isinstance(partition, HashPartition) and self._read_part:
+                divided = DividedRows(partial(self._read_part, source), partition, keys, self._context)
+                self._held.callback(divided.close)
+                self._register(unique_name(source.name), source, divided.unique())
+                self._register(source.name, source, divided.others())
+            case Shuffle(reading=reading, unique_keys=keys) if partition is not None or reading is ReadMode.WHOLE:
                 if source.name in self._context.task.context.stage.counted:
-                    return register_counted(self._connection, source.name, schema, batches)
-                if unique_keys:
-                    divided = DividedRows(batches, unique_keys, self._context)
-                    self._register(unique_name(source.name), schema, divided.unique())
-                    self._register(source.name, schema, divided.others())
-                else:
-                    self._register(source.name, schema, batches)
+                    schema, batches = self._context.arrow_schema(source.columns), self._read_shuffle(source)
+                    return register_counted(self._connection, source.name, schema, self._watched(batches))
+                self._register(source.name, source, self._read_shuffle(source))
+                if keys:
+                    self._register(unique_name(source.name), source, ())
             case _:  # The task has no share of it.
                 return empty_relation(source.columns or (Column("unused", "BOOLEAN"),))
         return None
 
-    def _register(self, name: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
-        self._connection.register(name, pa.RecordBatchReader.from_batches(schema, batches))
+    def _register(self, name: str, source: Input, batches: Iterable[pa.RecordBatch]) -> None:
+        schema = self._context.arrow_schema(source.columns)
+        self._connection.register(name, pa.RecordBatchReader.from_batches(schema, self._watched(batches)))
 
-    def _read(self, source: Input) -> Iterator[pa.RecordBatch]:
-        for batch in self._read_shuffle(source):
-            yield batch
-            self._note_spill()
+    def _watched(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        def noting_spills() -> Iterator[pa.RecordBatch]:
+            for batch in batches:
+                yield batch
+                self._note_spill()
+
+        return self._held.enter_context(closing(self._errors.watch(noting_spills())))

@@ -20,8 +20,10 @@ from cutline_executor.shuffle.store import Store
 NARROW_BATCH_BYTES = 64 * MIB
 
 
-def read_shuffle(input: Input, context: TaskContext, store: Store, client: ShuffleClient) -> Iterator[pa.RecordBatch]:
-    """Nothing is asked of any holder before the first batch is wanted."""
+def read_shuffle(
+    input: Input, context: TaskContext, store: Store, client: ShuffleClient, part: HashPartition | None = None
+) -> Iterator[pa.RecordBatch]:
+    """Nothing is asked of any holder before the first batch is wanted. `part` is some of the task's buckets."""
     source = input.source
     assert isinstance(source, Shuffle)
     schema = context.arrow_schema(input.columns)
@@ -32,12 +34,12 @@ def read_shuffle(input: Input, context: TaskContext, store: Store, client: Shuff
 
         batches = window_chain.run(source.operator, input, _producers(source, context, store, client), context)
     else:
-        batches = _read_unordered(input, source, _producers(source, context, store, client), context)
+        batches = _read_unordered(input, source, _producers(source, context, store, client), context, part)
     for batch in batches:
         if batch.schema.types == schema.types:
             yield conform(batch, schema)
         else:  # A column has grown into its large type, and fits the planned one only in parts.
-            yield from (conform(part, schema) for group in regroup([batch], NARROW_BATCH_BYTES) for part in group)
+            yield from (conform(each, schema) for group in regroup([batch], NARROW_BATCH_BYTES) for each in group)
 
 
 def _producers(source: Shuffle, context: TaskContext, store: Store, client: ShuffleClient) -> Producers:
@@ -49,10 +51,10 @@ def _producers(source: Shuffle, context: TaskContext, store: Store, client: Shuf
 
 
 def _read_unordered(
-    input: Input, source: Shuffle, producers: Producers, context: TaskContext
+    input: Input, source: Shuffle, producers: Producers, context: TaskContext, part: HashPartition | None
 ) -> Iterator[pa.RecordBatch]:
     """In the producers' order, and within a bucket in the order that they wrote."""
-    partition = None if source.reading is ReadMode.WHOLE else context.task.spec.partitions[input.name]
+    partition = None if source.reading is ReadMode.WHOLE else part or context.task.spec.partitions[input.name]
     tasks = (
         range(partition.start, partition.stop)
         if isinstance(partition, ProducerPartition)

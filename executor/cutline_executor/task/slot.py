@@ -13,7 +13,7 @@ from cutline_common.config.settings import MIB
 from cutline_common.errors import ErrorKind, QueryError
 from cutline_common.plan.reports import TaskProgress, TaskReport, Written
 from cutline_common.plan.stages import Input, Ranged
-from cutline_common.plan.tasks import Task
+from cutline_common.plan.tasks import HashPartition, Task
 from cutline_common.rpc.shuffle_client import ShuffleClient
 from cutline_common.storage.schemes import forget_listings
 from cutline_common.storage.scope import Storage
@@ -135,8 +135,8 @@ class Slot:
     ) -> tuple[Iterator[pa.RecordBatch], pa.Schema]:
         stage = context.task.context.stage
 
-        def read(source: Input) -> Generator[pa.RecordBatch, None, None]:
-            yield from read_shuffle(source, context, self._store, self._client)
+        def read(source: Input, part: HashPartition | None = None) -> Generator[pa.RecordBatch, None, None]:
+            yield from read_shuffle(source, context, self._store, self._client, part)
 
         if stage.functions:
             return self.workers.fragment(context, read, held)
@@ -144,7 +144,7 @@ class Slot:
             schema = context.arrow_schema(stage.columns)
             return run_steps(stage.decoded, rows, schema.names, context), schema
         if isinstance(stage.select, str):
-            return FragmentRunner(context, connection, read, held).open(stage.select)
+            return FragmentRunner(context, connection, read, held, read_part=read).open(stage.select)
         schema = context.arrow_schema(stage.columns)
         return run_steps(stage.select, read(stage.inputs[0]), schema.names, context), schema
 
