@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from fsspec import AbstractFileSystem
-from fsspec.spec import AbstractBufferedFile
 
 from cutline_common.errors import QueryError
 from cutline_common.plan.scans import File, Format
+from cutline_common.readers.handles import ReadHandle
 from cutline_common.storage.paths import format_of, is_glob
 from cutline_common.storage.s3 import objects
 
@@ -45,10 +46,12 @@ class ObjectFiles(AbstractFileSystem):
     def modified(self, path: str) -> datetime:
         return datetime.fromtimestamp(self._version(path).modified // 10**9, UTC)
 
-    def open(self, path: str, mode: str = "rb", *_: Any, **__: Any) -> AbstractBufferedFile:
+    def open(self, path: str, mode: str = "rb", *_: Any, **__: Any) -> ReadHandle:
         if mode != "rb":
             raise QueryError(f"Cannot write {path} from inside a query")
-        return _Object(self, self._version(path))
+        file = self._version(path)
+        read_ahead = _TEXT_READ_AHEAD if format_of(file.path) in (Format.CSV, Format.JSON) else 0
+        return ReadHandle(self, file.path, file.size, partial(objects.read, file), read_ahead)
 
     def _version(self, url: str) -> File:
         file = self._find(url)
@@ -71,13 +74,3 @@ class ObjectFiles(AbstractFileSystem):
             yield
         finally:
             objects.snapshot.reset(token)
-
-
-class _Object(AbstractBufferedFile):
-    def __init__(self, filesystem: ObjectFiles, file: File) -> None:
-        self.file = file
-        cache = "readahead" if format_of(file.path) in (Format.CSV, Format.JSON) else "none"
-        super().__init__(filesystem, file.path, block_size=_TEXT_READ_AHEAD, cache_type=cache, size=file.size)
-
-    def _fetch_range(self, start: int, end: int) -> bytes:
-        return objects.read(self.file, start, end)

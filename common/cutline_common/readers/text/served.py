@@ -6,7 +6,8 @@ from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from fsspec import AbstractFileSystem
-from fsspec.spec import AbstractBufferedFile
+
+from cutline_common.readers.handles import ReadHandle
 
 PREFIX = "span://task/"
 
@@ -52,17 +53,9 @@ class ServedFiles(AbstractFileSystem):
     def modified(self, path: str) -> datetime:
         return datetime.fromtimestamp(0, UTC)
 
-    def open(self, path: str, *_: Any, **__: Any) -> AbstractBufferedFile:
-        return _ServedFile(self, path, self._text(path))
+    def open(self, path: str, *_: Any, **__: Any) -> ReadHandle:
+        text = self._text(path)
+        return ReadHandle(self, path, text.size, text.read)
 
     def _text(self, path: str) -> ServedText:
         return spans.get(path) or while_kept.get(path) or self._mended(path)
-
-
-class _ServedFile(AbstractBufferedFile):
-    def __init__(self, filesystem: ServedFiles, path: str, text: ServedText) -> None:
-        self._text = text
-        super().__init__(filesystem, path, cache_type="none", size=text.size)
-
-    def _fetch_range(self, start: int, end: int) -> bytes:
-        return self._text.read(start, end)
