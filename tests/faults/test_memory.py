@@ -14,7 +14,11 @@ def cramped(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "rows", ["SELECT s, sum(n) AS n FROM t GROUP BY s", "SELECT a.n, s FROM t AS a JOIN t AS b USING (s)"]
+    "rows",
+    [
+        "SELECT s, sum(n) AS n FROM (FROM t UNION ALL FROM t) GROUP BY s",  # Unique keys would need no hash table.
+        "SELECT a.n, s FROM t AS a JOIN t AS b USING (s)",
+    ],
 )
 def test_work_larger_than_memory_takes_more_partitions_or_spills(cramped, rows):
     def largest_stage(partitions):
