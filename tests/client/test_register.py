@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 
 import duckdb
 import numpy as np
@@ -14,11 +15,13 @@ import cutline
 from cutline import frames
 from cutline_common.config import limits
 from cutline_scheduler.catalog.uploads import _is_plain
+from tests import waiting
 from tests.reading_back import below
 from tests.values.samples import BEYOND_ARROW, arrow_types, without
-from tests.waiting import eventually
 
 BATCH = pa.record_batch({"n": np.arange(500_000)})
+
+eventually = partial(waiting.eventually, seconds=20)
 
 
 def fill(db):
