@@ -38,6 +38,14 @@ class Hasher:
             with self._digests(column) as digests:
                 _fold(out, digests)
 
+    def hash_batches(self, batches: Sequence[pa.RecordBatch], keys: Sequence[str]) -> np.ndarray:
+        """The hashes of all their rows, in a new array."""
+        hashes, start = allocate(sum(map(len, batches)), np.uint64), 0
+        for batch in batches:
+            self.hash([batch[key] for key in keys], hashes[start : start + len(batch)])
+            start += len(batch)
+        return hashes
+
     @contextmanager
     def _digests(self, column: pa.Array) -> Iterator[np.ndarray]:
         scratch = self._spare.pop() if self._spare else None

@@ -1,7 +1,5 @@
 """Finds the hashes that occur once, with a table of two bits a slot that is far smaller than a hash table."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from cutline_common.jit import kernel
@@ -10,16 +8,13 @@ _SLOTS_A_ROW = 8  # At least. So at most one in eight of the hashes that occur o
 _SLOTS_A_WORD = 32
 
 
-def occur_once(parts: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """A mask for each part. It is true only for a hash that is nowhere else in any part, and for most such hashes."""
-    words = 1 << (sum(map(len, parts)) * _SLOTS_A_ROW // _SLOTS_A_WORD).bit_length()
-    table = np.zeros(words, np.uint64)
-    masks = [np.empty(len(hashes), np.bool_) for hashes in parts]
-    for hashes in parts:
-        _count(table, hashes)
-    for hashes, mask in zip(parts, masks, strict=True):
-        _counted_once(table, hashes, mask)
-    return masks
+def occur_once(hashes: np.ndarray) -> np.ndarray:
+    """A mask that is true only for a hash that is nowhere else, and for most such hashes."""
+    words = 1 << (len(hashes) * _SLOTS_A_ROW // _SLOTS_A_WORD).bit_length()
+    table, mask = np.zeros(words, np.uint64), np.empty(len(hashes), np.bool_)
+    _count(table, hashes)
+    _counted_once(table, hashes, mask)
+    return mask
 
 
 @kernel(inline=True)
@@ -45,4 +40,4 @@ def _counted_once(table: np.ndarray, hashes: np.ndarray, out: np.ndarray) -> Non
 
 
 def warm() -> None:
-    occur_once([np.zeros(1, np.uint64)])
+    occur_once(np.zeros(1, np.uint64))

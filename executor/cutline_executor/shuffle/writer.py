@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from cutline_common.config.settings import MIB
-from cutline_common.keys.arrays import allocate, wrap
+from cutline_common.keys.arrays import wrap
 from cutline_common.plan.ordering import SortField
 from cutline_common.plan.reports import INLINE_BYTES, INLINE_TASKS, Run, Written
 from cutline_common.plan.stages import Hashed, Plain, Ranged
@@ -159,11 +159,7 @@ def _write_hashed(output: Hashed, groups: Groups, schema: pa.Schema, context: Ta
     with store.writing(context.task.id, schema, one_run=merges) as writer:
         for group in groups:
             with context.phase("hash"):
-                hashes = allocate(sum(batch.num_rows for batch in group), np.uint64)
-                start = 0
-                for batch in group:
-                    hasher.hash([batch[key] for key in output.keys], hashes[start : start + batch.num_rows])
-                    start += batch.num_rows
+                hashes = hasher.hash_batches(group, output.keys)
                 common.add(group, hashes)
             with context.phase("scatter"):
                 run, bucket_edges = scatter(group, schema, hashes, output.bucket_bits)

@@ -7,12 +7,13 @@ all that are left once dividing stops.
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from cutline_common.keys.arrays import allocate, wrap
+from cutline_common.keys.arrays import wrap
 from cutline_common.plan.stages import UNIQUE_ROWS
 from cutline_common.plan.tasks import HashPartition
 from cutline_executor.context import TaskContext
@@ -99,8 +100,7 @@ class DividedRows:
         from cutline_executor.kernels.repeats import occur_once
 
         with self._context.phase("hash"):
-            hasher, hashes = Hasher(), [allocate(len(batch), np.uint64) for batch in batches]
-            for batch, out in zip(batches, hashes, strict=True):
-                hasher.hash([batch[key] for key in self._keys], out)
-            masks = occur_once(hashes)
-        return masks if sum(map(np.count_nonzero, masks)) >= rows * _LEAST_UNIQUE_SHARE else None
+            once = occur_once(Hasher().hash_batches(batches, self._keys))
+        if np.count_nonzero(once) < rows * _LEAST_UNIQUE_SHARE:
+            return None
+        return [once[start:stop] for start, stop in pairwise(accumulate(map(len, batches), initial=0))]
